@@ -1,0 +1,12 @@
+//! The core of Spinwire: every protocol and the progress loop, without I/O or allocation.
+
+#![cfg_attr(not(test), no_std)]
+
+mod access;
+mod address;
+mod error;
+pub mod transport;
+
+pub use access::{Access, Atomic};
+pub use address::{Address, WorkerId};
+pub use error::{Error, MemoryLimit, Resource};

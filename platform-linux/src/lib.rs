@@ -1,0 +1,1 @@
+//! Thin safe wrappers of what Linux offers Spinwire. No protocol logic lives here.

@@ -1,0 +1,1 @@
+//! A busy-polling communication engine for trading loops and HPC runtimes.
