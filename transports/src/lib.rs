@@ -1,1 +1,12 @@
 //! A busy-polling communication engine for trading loops and HPC runtimes.
+
+// Until the worker uses the transports.
+#![allow(dead_code)]
+
+mod mux;
+mod name;
+mod settings;
+mod system;
+
+pub use name::Name;
+pub use settings::TransportKind;

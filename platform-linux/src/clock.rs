@@ -1,0 +1,10 @@
+//! The monotonic clock.
+
+use rustix::time::{ClockId, clock_gettime};
+
+/// Nanoseconds since some moment in the past. Where the kernel allows, no system call is made.
+#[inline]
+pub fn monotonic_ns() -> u64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as u64 * 1_000_000_000 + now.tv_nsec as u64
+}

@@ -1,0 +1,36 @@
+//! What the multiplexer asks of a network transport, beyond [`Transport`].
+
+use std::os::fd::BorrowedFd;
+
+use spinwire_core::Error;
+use spinwire_core::transport::{Properties, Transport};
+
+use crate::name::Name;
+use crate::settings::Settings;
+
+/// A network transport inside the multiplexer.
+///
+/// - Links keep the core's numbers. The multiplexer remembers whose each one is.
+/// - `routes` gives the member's own bytes, and a `Target::Worker` holds just those. All members
+///   share 46 bytes, of which each distinct value costs two more; equal values are stored once.
+///   A member that gives none cannot be reached by address.
+/// - Only `host:port` names arrive. Members listen in order of preference, each on the name that
+///   the one before returned, so all have the same port.
+/// - `poll`, `push`, `receive` and `event` are called in each pass while the member has a link that
+///   is not released. Otherwise they are called from each `housekeep` until they run dry.
+/// - `housekeep` is always called, and should make no system call unless a timer is due.
+/// - Dropping only closes descriptors and frees memory, because a forked child may drop its copy.
+pub(crate) trait Member: Transport<Name = Name> + Sized {
+    /// Opens the transport. [`Error::Unavailable`] leaves the worker without it, and is given as
+    /// the reason; any other error fails the worker's construction.
+    fn open(settings: &Settings) -> Result<Self, Error>;
+
+    /// What a typical link can do.
+    fn limits(&self) -> Properties;
+
+    /// The member's own epoll descriptor, which is nested in the worker's.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Called just before `housekeep` when the descriptor is readable.
+    fn serve_descriptor(&mut self, now_ns: u64);
+}

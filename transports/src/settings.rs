@@ -1,0 +1,105 @@
+//! What the builder tells the transports.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::Duration;
+
+use spinwire_core::{Error, WorkerId};
+
+/// One of the built-in transports. They are ordered from the most preferred to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum TransportKind {
+    /// `self`: from a worker to itself.
+    Loopback,
+    /// `shm`: shared memory, between workers on one host.
+    Shm,
+    /// `rc`: reliable connections of an RDMA adapter.
+    Rc,
+    /// `tcp`: one TCP connection for each peer.
+    Tcp,
+    /// `udp`: reliable datagrams over UDP.
+    Udp,
+    /// `ud`: reliable datagrams over an RDMA adapter.
+    Ud,
+}
+
+impl TransportKind {
+    /// Every transport, from the most preferred to the least.
+    pub const ALL: &[Self] = &[Self::Loopback, Self::Shm, Self::Rc, Self::Tcp, Self::Udp, Self::Ud];
+
+    /// The short name, which is also what is printed and parsed.
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Loopback => "self",
+            Self::Shm => "shm",
+            Self::Rc => "rc",
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Ud => "ud",
+        }
+    }
+}
+
+impl fmt::Display for TransportKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl FromStr for TransportKind {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let found = Self::ALL.iter().find(|kind| kind.name().eq_ignore_ascii_case(text.trim()));
+        found.copied().ok_or(Error::Invalid("a transport is one of self, shm, rc, tcp, udp and ud"))
+    }
+}
+
+/// Plain data, which each transport checks when it is opened.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    pub(crate) worker: WorkerId,
+    /// Every link's number is below this.
+    pub(crate) links: usize,
+    /// Whether the worker may arm. Only then do its peers pay for waking it.
+    pub(crate) may_sleep: bool,
+    /// The transports that may be used. Being listed opens no port.
+    pub(crate) enabled: Vec<TransportKind>,
+    /// Frames in each direction of a shared-memory link: a power of two.
+    pub(crate) ring_slots: usize,
+    /// Bytes for longer bodies in each direction of a shared-memory link: a power of two.
+    pub(crate) ring_bytes: usize,
+    /// Whether processes of other users may share memory with this one.
+    pub(crate) other_users: bool,
+    /// The port at which the network reaches the worker's address: zero for any, `None` for none.
+    pub(crate) port: Option<u16>,
+    /// The interfaces whose addresses the worker gives out, by name or address. Empty for all.
+    pub(crate) interfaces: Vec<String>,
+    /// How long an accepted connection may take over a transport's own handshake.
+    pub(crate) handshake_timeout: Duration,
+    /// How long a peer's kernel may leave a TCP connection unanswered.
+    pub(crate) tcp_timeout: Duration,
+    /// How long the peer of a datagram link may be silent. `None` for ever.
+    pub(crate) silence_timeout: Option<Duration>,
+}
+
+impl Settings {
+    /// The defaults.
+    pub(crate) fn new(worker: WorkerId, links: usize) -> Self {
+        Self {
+            worker,
+            links,
+            may_sleep: false,
+            enabled: vec![TransportKind::Loopback, TransportKind::Shm, TransportKind::Tcp],
+            ring_slots: 128,
+            ring_bytes: 128 * 1024,
+            other_users: false,
+            port: None,
+            interfaces: Vec::new(),
+            handshake_timeout: Duration::from_secs(10),
+            tcp_timeout: Duration::from_secs(10),
+            silence_timeout: Some(Duration::from_secs(10)),
+        }
+    }
+}
