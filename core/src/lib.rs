@@ -4,6 +4,8 @@
 
 mod access;
 mod address;
+#[doc(hidden)]
+pub mod datagram;
 mod error;
 pub mod transport;
 

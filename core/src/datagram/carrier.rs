@@ -1,0 +1,115 @@
+//! What reliable datagrams need of a network.
+
+use super::HEAD_BYTES;
+use crate::{
+    Error,
+    transport::{LinkId, Refusal, Routes, Target},
+};
+
+/// Moves single datagrams, with no promise that they arrive, or in what order.
+///
+/// A method that has a namesake in [`Transport`](crate::transport::Transport) means the same.
+pub trait Carrier {
+    /// What a listener is called.
+    type Name: Copy + PartialEq + Send + 'static;
+    /// Where a datagram goes to, or came from.
+    type Peer: Copy;
+
+    /// This carrier's part of the worker's address.
+    fn routes(&self) -> Routes {
+        Routes::NONE
+    }
+
+    /// Whether there is a `route`-th way to `target`.
+    fn has_route(&self, target: &Target<Self::Name>, route: u8) -> bool;
+
+    /// Where the `route`-th way to `target` leads.
+    fn route(&mut self, target: &Target<Self::Name>, route: u8)
+    -> Result<Route<Self::Peer>, Error>;
+
+    /// Starts to listen, and returns the name as it was bound.
+    fn listen(&mut self, _listener: u32, _name: &Self::Name) -> Result<Self::Name, Error> {
+        Err(Error::Unavailable("this transport has no listeners"))
+    }
+
+    /// Stops a listener. Links that came through it go on.
+    fn unlisten(&mut self, _listener: u32) {}
+
+    /// What a request to connect from `peer` has reached, or `None` to refuse it.
+    fn entrance(&self, _peer: &Self::Peer) -> Option<Entrance> {
+        Some(Entrance::Address)
+    }
+
+    /// Prepares a link, of either side, and returns the longest datagram that its path carries.
+    fn open(&mut self, link: LinkId, peer: &Self::Peer) -> Result<usize, Error>;
+
+    /// Ends what `open` began. The link's last datagrams were sent and flushed just before.
+    fn close(&mut self, _link: LinkId, _peer: &Self::Peer) {}
+
+    /// Asked before a link takes a frame. With `false` the core gets [`Refusal::Transport`].
+    #[inline]
+    fn admit(&mut self, _link: LinkId) -> bool {
+        true
+    }
+
+    /// Copies in one datagram, `head` and then `payload`, which may wait for `flush`. Without a
+    /// link it is a reset for a stranger, and may be dropped.
+    ///
+    /// After a refusal, links are offered again in turn, from the next pass on.
+    fn send(
+        &mut self,
+        link: Option<LinkId>,
+        peer: &Self::Peer,
+        head: &[u8; HEAD_BYTES],
+        payload: &[u8],
+    ) -> Result<(), Refusal>;
+
+    /// Sends what `send` has gathered.
+    fn flush(&mut self) {}
+
+    /// Begins a pass.
+    fn poll(&mut self, _now_ns: u64) {}
+
+    /// The next datagram, at any alignment. It is not needed after the next call of any method.
+    fn receive(&mut self) -> Option<Received<'_, Self::Peer>>;
+
+    /// Does what needs a system call or a timer.
+    fn housekeep(&mut self, _now_ns: u64) {}
+
+    /// Prepares to sleep, unless there is something to receive.
+    fn arm(&mut self) -> bool {
+        false
+    }
+
+    /// Ends what `arm` began.
+    fn disarm(&mut self) {}
+}
+
+/// One way to a target.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Route<Peer> {
+    /// Where to send.
+    pub peer: Peer,
+    /// How long to wait for an answer.
+    pub timeout_ns: u64,
+}
+
+/// What a peer connects to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entrance {
+    /// The worker's address.
+    Address,
+    /// The listener with this number.
+    Listener(u32),
+}
+
+/// What a carrier has received.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Received<'a, Peer> {
+    /// A datagram, and its sender.
+    Datagram(Peer, &'a [u8]),
+    /// The start of a datagram of ours, which came back because nobody has its port any more.
+    Bounced(&'a [u8]),
+    /// The device has failed, and every link with it.
+    Broken(Error),
+}

@@ -1,0 +1,219 @@
+//! Every connection of a worker, and what they share.
+
+use arrayvec::ArrayVec;
+
+use super::{
+    Carrier, Config, Counters, Storage,
+    connection::{Connection, State},
+    pool::Pool,
+    receiver::Incoming,
+    schedule::{Queue, Timers},
+    sender::SendPool,
+    wire::{self, ConnectionId, Head, Kind, MAX_DATAGRAM_BYTES, MIN_DATAGRAM_BYTES},
+};
+use crate::{
+    Error,
+    transport::{LinkEvent, LinkId},
+};
+
+/// The most timers that fire, and the most links that send, in one go.
+const LINKS_AT_ONCE: usize = 64;
+/// Nothing answers a reset, so it goes several times. If all are lost, a keepalive finds out.
+const RESETS: usize = 3;
+const LINGER_NS: u64 = 250_000_000;
+
+/// A request to connect that the core has not seen yet.
+#[derive(Clone, Copy)]
+pub(super) struct Caller<Peer> {
+    pub peer: Peer,
+    pub hello: Head,
+    pub datagram_bytes: usize,
+}
+
+pub(super) struct Links<Peer, S: Storage> {
+    pub config: Config,
+    pub now_ns: u64,
+    pub counters: Counters,
+    pub connections: S::Array<Option<Connection<Peer>>>,
+    /// The peer's id of each accepted link, packed so that a repeated hello is quick to find.
+    pub accepted: S::Array<ConnectionId>,
+    pub callers: ArrayVec<Caller<Peer>, 16>,
+    pub outgoing: SendPool<S>,
+    pub incoming: Pool<Incoming, S>,
+    /// The link whose packets are being delivered, and the next frame's place in the oldest.
+    /// Nothing more is taken from the carrier meanwhile, so there is only one.
+    pub delivering: Option<(LinkId, usize)>,
+    pub to_transmit: Queue<S>,
+    pub to_report: Queue<S>,
+    pub timers: Timers<S>,
+    random: u64,
+}
+
+impl<Peer: Copy, S: Storage> Links<Peer, S> {
+    pub fn new(config: Config, storage: &mut S) -> Result<Self, Error> {
+        let Config { links, datagram_bytes, shared_packets, .. } = config;
+        if !(MIN_DATAGRAM_BYTES..=MAX_DATAGRAM_BYTES).contains(&datagram_bytes) {
+            return Err(Error::Invalid("a datagram must have from 256 to 65,000 bytes"));
+        }
+        let most = ConnectionId::MAX_LINKS;
+        if !(1..=most).contains(&links) || !(4..=most).contains(&shared_packets) {
+            return Err(Error::Invalid("datagrams take 1 to 2^24 links, and 4 to 2^24 packets"));
+        }
+        let packet_bytes = wire::packet_bytes(wire::part_bytes(datagram_bytes));
+        let packets = Pool::new(storage, links + shared_packets, packet_bytes)?;
+        Ok(Self {
+            config,
+            now_ns: 0,
+            counters: Counters::default(),
+            connections: storage.array(links, |_| None)?,
+            accepted: storage.array(links, |_| ConnectionId::UNKNOWN)?,
+            callers: ArrayVec::new(),
+            outgoing: SendPool { packets, spare: shared_packets },
+            incoming: Pool::new(storage, shared_packets, packet_bytes)?,
+            delivering: None,
+            to_transmit: Queue::new(storage, links)?,
+            to_report: Queue::new(storage, links)?,
+            timers: Timers::new(storage, links)?,
+            random: config.seed,
+        })
+    }
+
+    /// A step of SplitMix64.
+    fn next_random(&mut self) -> u64 {
+        self.random = self.random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+        let mixed = (self.random ^ self.random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+        let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+        mixed ^ mixed >> 31
+    }
+
+    /// Makes the connection of either side, with datagrams of at most `datagram_bytes`.
+    pub fn open(
+        &mut self,
+        link: LinkId,
+        peer: Peer,
+        datagram_bytes: usize,
+    ) -> &mut Connection<Peer> {
+        let id = ConnectionId::new(link, self.next_random());
+        let datagram_bytes = datagram_bytes.clamp(MIN_DATAGRAM_BYTES, self.config.datagram_bytes);
+        self.to_transmit.push(link);
+        self.connections[link.index()].insert(Connection::new(
+            peer,
+            id,
+            datagram_bytes,
+            self.now_ns,
+        ))
+    }
+
+    /// Lets links that have something to send do so, in turn.
+    pub fn transmit(&mut self, carrier: &mut impl Carrier<Peer = Peer>) {
+        for _ in 0..self.to_transmit.len().min(LINKS_AT_ONCE) {
+            let Some(link) = self.to_transmit.pop() else { break };
+            let Some(connection) = &mut self.connections[link.index()] else { continue };
+            if matches!(connection.state, State::Down(_)) {
+                continue;
+            }
+            if connection.transmit(carrier, &mut self.outgoing, self.now_ns).is_err() {
+                self.to_transmit.push(link);
+            }
+            self.timers.hasten(link, connection.deadline_ns(&self.config));
+        }
+        carrier.flush();
+    }
+
+    pub fn fire_timers(&mut self) {
+        for _ in 0..LINKS_AT_ONCE {
+            let Some((link, due_ns)) = self.timers.pop(self.now_ns) else { break };
+            let Some(connection) = &mut self.connections[link.index()] else { continue };
+            let late_ns = self.now_ns - due_ns;
+            match connection.expire(&mut self.outgoing, &self.config, self.now_ns, late_ns) {
+                Ok(repeats) => {
+                    self.counters.retransmitted += u64::from(repeats);
+                    self.schedule(link);
+                }
+                Err(error) => self.fail(link, error),
+            }
+        }
+    }
+
+    /// Queues whatever a change to a connection has made necessary.
+    pub fn schedule(&mut self, link: LinkId) {
+        let Some(connection) = &self.connections[link.index()] else { return };
+        if connection.has_output(self.now_ns) {
+            self.to_transmit.push(link);
+        }
+        if connection.owes_up || connection.owes_writable {
+            self.to_report.push(link);
+        }
+        self.timers.hasten(link, connection.deadline_ns(&self.config));
+    }
+
+    /// Takes a link down. What has arrived in order is still delivered.
+    #[cold]
+    pub fn fail(&mut self, link: LinkId, error: Error) {
+        let Some(connection) = &mut self.connections[link.index()] else { return };
+        connection.state = match connection.state {
+            State::Down(_) => return,
+            State::Lingering { .. } => State::Down(None),
+            State::Connecting { .. } | State::Open => State::Down(Some(error)),
+        };
+        connection.sender.clear(&mut self.outgoing);
+        self.timers.set(link, Timers::<S>::NEVER);
+        self.to_report.push(link);
+    }
+
+    /// The next news of a link that exists.
+    pub fn report(&mut self) -> Option<LinkEvent> {
+        for _ in 0..self.to_report.len() {
+            let link = self.to_report.pop()?;
+            let Some(connection) = &mut self.connections[link.index()] else { continue };
+            let has_frames = self.delivering.is_some_and(|(busy, _)| busy == link);
+            if core::mem::take(&mut connection.owes_up) {
+                self.to_report.push(link);
+                return Some(LinkEvent::Up(link));
+            }
+            match &mut connection.state {
+                State::Down(Some(_)) if has_frames => self.to_report.push(link),
+                State::Down(error @ Some(_)) => return Some(LinkEvent::Down(link, error.take()?)),
+                State::Open if core::mem::take(&mut connection.owes_writable) => {
+                    return Some(LinkEvent::Writable(link));
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
+    pub fn close(&mut self, carrier: &mut impl Carrier<Peer = Peer>, link: LinkId) {
+        let Some(connection) = &mut self.connections[link.index()] else { return };
+        self.delivering.take_if(|(busy, _)| *busy == link);
+        connection.receiver.clear(&mut self.incoming);
+        (connection.owes_up, connection.owes_writable) = (false, false);
+        if connection.state == State::Open {
+            connection.sender.open_window();
+            // What the carrier refuses now is aborted, like what the network loses.
+            _ = connection.transmit(carrier, &mut self.outgoing, self.now_ns);
+            if connection.has_rejected && !connection.sender.is_idle() {
+                connection.state = State::Lingering { until_ns: self.now_ns + LINGER_NS };
+                carrier.flush();
+                return self.schedule(link);
+            }
+        }
+        self.remove(carrier, link);
+    }
+
+    /// Forgets a connection, and tells the peer.
+    pub fn remove(&mut self, carrier: &mut impl Carrier<Peer = Peer>, link: LinkId) {
+        let Some(mut connection) = self.connections[link.index()].take() else { return };
+        if connection.peer_id != ConnectionId::UNKNOWN {
+            let reset = connection.head(Kind::Reset).to_bytes();
+            for _ in 0..RESETS {
+                _ = carrier.send(Some(link), &connection.peer, &reset, &[]);
+            }
+        }
+        carrier.flush();
+        carrier.close(link, &connection.peer);
+        connection.sender.clear(&mut self.outgoing);
+        self.accepted[link.index()] = ConnectionId::UNKNOWN;
+        self.timers.set(link, Timers::<S>::NEVER);
+    }
+}

@@ -1,0 +1,71 @@
+//! Reliable, ordered links over datagrams that may be lost, reordered, duplicated or delayed.
+//!
+//! [`Datagrams`] is a whole [`Transport`](crate::transport::Transport). Its [`Carrier`] only names
+//! peers and moves single datagrams, and time and memory come from outside, so the same code runs
+//! over UDP, over verbs and in a simulation.
+//!
+//! Frames are packed into numbered packets, and a packet is one datagram unless a single frame
+//! needs more. Packets live in two pools that all links share, so a peer costs one packet buffer
+//! and a few hundred bytes.
+
+mod carrier;
+mod connection;
+mod input;
+mod links;
+mod pool;
+mod receiver;
+mod schedule;
+mod sender;
+#[cfg(test)]
+mod tests;
+mod transport;
+mod wire;
+
+pub use carrier::{Carrier, Entrance, Received, Route};
+pub use transport::{Datagrams, Storage};
+pub use wire::{HEAD_BYTES, MIN_BODY, MIN_DATAGRAM_BYTES};
+
+/// The sizes and timeouts of a [`Datagrams`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Config {
+    /// The transport's name, such as `"udp"`.
+    pub name: &'static str,
+    /// One more than the highest link number.
+    pub links: usize,
+    /// The longest datagram that the carrier can receive, from [`MIN_DATAGRAM_BYTES`] to 65,000.
+    pub datagram_bytes: usize,
+    /// The packet buffers that all links share, in each direction. At least 4.
+    pub shared_packets: usize,
+    /// How long a peer may stay silent before it counts as lost. `None` waits for ever.
+    pub silence_timeout_ns: Option<u64>,
+    /// Randomness for connection ids, which must differ at each start.
+    pub seed: u64,
+}
+
+impl Config {
+    /// The defaults: 512 shared packets, and a silence timeout of 10 s.
+    pub const fn new(name: &'static str, links: usize, datagram_bytes: usize, seed: u64) -> Self {
+        let silence_timeout_ns = Some(10_000_000_000);
+        Self { name, links, datagram_bytes, shared_packets: 512, silence_timeout_ns, seed }
+    }
+
+    /// The longest wait between two probes of a quiet peer. Several fit into the silence timeout,
+    /// so that losing a few does no harm.
+    fn keepalive_ns(&self) -> u64 {
+        const LONGEST_NS: u64 = 1_000_000_000;
+        self.silence_timeout_ns.map_or(LONGEST_NS, |timeout| (timeout / 10).clamp(1, LONGEST_NS))
+    }
+}
+
+/// What a [`Datagrams`] has seen since it was made.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Counters {
+    /// Datagrams dropped because they were malformed or belonged to no connection.
+    pub stray: u64,
+    /// Datagrams dropped because their data had already arrived.
+    pub duplicates: u64,
+    /// Packets sent again.
+    pub retransmitted: u64,
+}
