@@ -3,6 +3,7 @@
 // Until the worker uses the transports.
 #![allow(dead_code)]
 
+mod heap;
 mod mux;
 mod name;
 mod settings;

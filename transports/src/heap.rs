@@ -1,0 +1,30 @@
+//! Memory for reliable datagrams, from the allocator.
+
+#![allow(unsafe_code)]
+
+use spinwire_core::Error;
+use spinwire_core::datagram::Storage;
+use spinwire_linux::Shortage;
+
+use crate::system::system;
+
+/// Arrays that are allocated, and touched, when they are made.
+pub(crate) struct Heap;
+
+// SAFETY: a vector that nobody else can reach keeps its elements in place.
+unsafe impl Storage for Heap {
+    type Array<T> = Vec<T>;
+
+    fn array<T>(&mut self, len: usize, element: impl FnMut(usize) -> T) -> Result<Vec<T>, Error> {
+        let mut array = Vec::new();
+        array.try_reserve_exact(len).map_err(|_| {
+            let wanted = len.saturating_mul(size_of::<T>());
+            let is_limited = Shortage::AddressSpace.limit().is_some();
+            let kind = if is_limited { Shortage::AddressSpace } else { Shortage::Available };
+            system(spinwire_linux::Error::shortage(wanted, kind))
+        })?;
+        // Otherwise zeros would be left to the kernel, and to a page fault on the data path.
+        std::hint::black_box(&mut array).extend((0..len).map(element));
+        Ok(array)
+    }
+}
