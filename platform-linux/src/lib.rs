@@ -9,6 +9,7 @@ mod event;
 mod mapping;
 mod memory_file;
 mod random;
+pub mod verbs;
 
 pub use clock::monotonic_ns;
 pub use epoll::{Epoll, Interest, Ready, wait_readable};
