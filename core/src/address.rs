@@ -11,6 +11,11 @@ use crate::{Error, transport::Routes};
 pub struct WorkerId(pub(crate) u64);
 
 impl WorkerId {
+    /// An identity from a random number.
+    pub const fn new(number: u64) -> Self {
+        Self(number)
+    }
+
     /// The identity as a number.
     pub const fn get(self) -> u64 {
         self.0

@@ -6,9 +6,16 @@ mod access;
 mod address;
 #[doc(hidden)]
 pub mod datagram;
+pub mod arbiter;
+mod buffer;
 mod error;
+#[doc(hidden)]
+pub mod matching;
+#[doc(hidden)]
+pub mod memory;
 pub mod transport;
 
 pub use access::{Access, Atomic};
 pub use address::{Address, WorkerId};
+pub use buffer::{Buffer, Release};
 pub use error::{Error, MemoryLimit, Resource};

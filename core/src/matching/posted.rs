@@ -1,0 +1,145 @@
+//! Receives that wait for a message.
+
+use heapless::Deque;
+
+use super::{Class, Index, Pattern};
+use crate::memory::{Arena, Links, List, Table};
+
+/// The most receives that wait outside the index, and so the most that one arrival has to file.
+const FRESH: usize = 64;
+const CLASSES: usize = 8;
+
+#[derive(Clone, Copy, Default)]
+struct Filed {
+    pattern: Pattern,
+    order: u64,
+    /// `None` if it is in the scanned list.
+    class: Option<u8>,
+}
+
+/// Posted receives, known by numbers below the capacity.
+pub struct Receives {
+    /// The newest receives, all younger than every filed one.
+    fresh: Deque<(Pattern, u32), FRESH>,
+    filed_count: usize,
+    filed: Table<Filed>,
+    next_order: u64,
+    /// Each class, and how many receives it has; one with none is free for another.
+    classes: [(Class, u32); CLASSES],
+    index: Index,
+    scanned: List,
+    links: Table<Links>,
+}
+
+impl Receives {
+    /// The memory that [`Receives::new`] takes.
+    pub const fn bytes(capacity: usize) -> usize {
+        Table::<Filed>::bytes(capacity) + Index::bytes(capacity) + Table::<Links>::bytes(capacity)
+    }
+
+    /// Room for `capacity` receives.
+    pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
+        Self {
+            fresh: Deque::new(),
+            filed_count: 0,
+            filed: Table::new(arena, capacity),
+            next_order: 0,
+            classes: Default::default(),
+            index: Index::new(arena, capacity, salt),
+            scanned: List::default(),
+            links: Table::new(arena, capacity),
+        }
+    }
+
+    pub(crate) fn growth_bytes(&self, capacity: usize) -> usize {
+        self.filed.growth_bytes(capacity)
+            + self.index.growth_bytes(capacity)
+            + self.links.growth_bytes(capacity)
+    }
+
+    pub(crate) fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
+        self.filed.grow_to(arena, capacity);
+        self.index.grow_to(arena, capacity);
+        self.links.grow_to(arena, capacity);
+    }
+
+    /// The number of receives.
+    pub fn count(&self) -> usize {
+        self.fresh.len() + self.filed_count
+    }
+
+    /// Adds a receive, after all the others.
+    #[inline(always)]
+    pub fn post(&mut self, receive: u32, pattern: Pattern) {
+        while self.fresh.push_back((pattern, receive)).is_err() {
+            self.file_oldest();
+        }
+    }
+
+    /// Takes the earliest receive that accepts a message.
+    #[inline(always)]
+    pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
+        if self.filed_count != 0
+            && let Some(receive) = self.take_filed(tag, source)
+        {
+            return Some(receive);
+        }
+        while !self.fresh.front()?.0.accepts(tag, source) {
+            self.file_oldest();
+        }
+        self.fresh.pop_front().map(|(_, receive)| receive)
+    }
+
+    /// Takes out a receive that was posted.
+    pub fn cancel(&mut self, receive: u32) {
+        while !self.fresh.is_empty() {
+            self.file_oldest();
+        }
+        self.unfile(receive);
+    }
+
+    #[cold]
+    fn file_oldest(&mut self) {
+        let Some((pattern, receive)) = self.fresh.pop_front() else { return };
+        let class = pattern.class();
+        let known = self.classes.iter().position(|&(other, count)| count != 0 && other == class);
+        let number = known.or_else(|| self.classes.iter().position(|&(_, count)| count == 0));
+        match number {
+            Some(number) => {
+                self.classes[number] = (class, self.classes[number].1 + 1);
+                self.index.insert(receive, class.key(number, pattern.tag, pattern.source));
+            }
+            None => self.scanned.push(&mut self.links, receive),
+        }
+        self.filed[receive] =
+            Filed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
+        self.next_order += 1;
+        self.filed_count += 1;
+    }
+
+    #[inline(never)]
+    fn take_filed(&mut self, tag: u64, source: u32) -> Option<u32> {
+        let mut earliest =
+            self.scanned.iter(&self.links).find(|&it| self.filed[it].pattern.accepts(tag, source));
+        for (number, &(class, count)) in self.classes.iter().enumerate() {
+            if count != 0
+                && let Some(receive) = self.index.first(class.key(number, tag, source))
+                && earliest.is_none_or(|other| self.filed[receive].order < self.filed[other].order)
+            {
+                earliest = Some(receive);
+            }
+        }
+        earliest.inspect(|&receive| self.unfile(receive))
+    }
+
+    fn unfile(&mut self, receive: u32) {
+        self.filed_count -= 1;
+        match self.filed[receive].class {
+            Some(number) => {
+                self.classes[usize::from(number)].1 -= 1;
+                self.index.remove(receive);
+            }
+            None => self.scanned.remove(&mut self.links, receive),
+        }
+    }
+}

@@ -1,0 +1,20 @@
+//! Containers that live in memory which the core is handed.
+
+mod arena;
+mod list;
+mod pool;
+mod table;
+
+pub use arena::{Arena, Memory, footprint};
+pub use list::{Links, List, Nodes};
+pub use pool::{Handle, Pool};
+pub use table::Table;
+
+/// The index of no entry.
+pub const NONE: u32 = u32::MAX;
+
+/// `index`, unless it is [`NONE`].
+#[inline(always)]
+pub(crate) fn present(index: u32) -> Option<u32> {
+    (index != NONE).then_some(index)
+}

@@ -1,0 +1,248 @@
+//! Reusable entries, named by handles that notice reuse.
+
+use core::{
+    num::NonZeroU64,
+    ops::{Index, IndexMut},
+};
+
+use super::{Arena, Links, NONE, Nodes, Table};
+
+/// An entry's index, and its generation at the time. A live entry's generation is odd.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Handle(NonZeroU64);
+
+impl Handle {
+    #[inline(always)]
+    fn new(index: u32, generation: u32) -> Self {
+        const ODD: NonZeroU64 = NonZeroU64::new(1 << 32).unwrap();
+        Self(ODD | (u64::from(generation) << 32 | u64::from(index)))
+    }
+
+    /// Reads what [`Handle::to_bits`] wrote. Bits that no live entry could have give `None`.
+    #[inline]
+    pub fn from_bits(bits: u64) -> Option<Self> {
+        NonZeroU64::new(bits).filter(|_| bits >> 32 & 1 == 1).map(Self)
+    }
+
+    /// The handle as a number, which is never zero.
+    #[inline]
+    pub fn to_bits(self) -> u64 {
+        self.0.get()
+    }
+
+    /// The entry's position in its pool.
+    #[inline(always)]
+    pub fn index(self) -> u32 {
+        self.0.get() as u32
+    }
+
+    /// How the handle tells this use of the entry from others.
+    #[inline(always)]
+    pub fn generation(self) -> u32 {
+        (self.0.get() >> 32) as u32
+    }
+}
+
+#[repr(C)]
+struct Slot<T, const CHAINS: usize> {
+    generation: u32,
+    next_free: u32,
+    links: [Links; CHAINS],
+    value: T,
+}
+
+impl<T: Default, const CHAINS: usize> Default for Slot<T, CHAINS> {
+    fn default() -> Self {
+        Self {
+            generation: 0,
+            next_free: NONE,
+            links: [Links::default(); CHAINS],
+            value: T::default(),
+        }
+    }
+}
+
+/// A pool whose entries can each be in `CHAINS` lists. Values outlast their use: whoever takes an
+/// entry sets the fields that matter to it.
+pub struct Pool<T: 'static, const CHAINS: usize> {
+    slots: Table<Slot<T, CHAINS>>,
+    free: u32,
+    used: u32,
+    first_generation: u32,
+}
+
+impl<T: Default, const CHAINS: usize> Pool<T, CHAINS> {
+    /// The memory that [`Pool::new`] takes.
+    pub const fn bytes(capacity: usize) -> usize {
+        Table::<Slot<T, CHAINS>>::bytes(capacity)
+    }
+
+    /// A pool of free entries. `salt` keeps one pool from accepting the handles of another.
+    pub fn new(arena: &mut Arena, capacity: usize, salt: u32) -> Self {
+        let mut pool = Self {
+            slots: Table::new(arena, capacity),
+            free: NONE,
+            used: 0,
+            first_generation: salt & !1,
+        };
+        pool.free_from(0);
+        pool
+    }
+
+    /// The memory that [`Pool::grow_to`] takes.
+    pub fn growth_bytes(&self, capacity: usize) -> usize {
+        self.slots.growth_bytes(capacity)
+    }
+
+    /// Adds free entries until there are at least `capacity`. No entry moves.
+    pub fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
+        let before = self.capacity();
+        self.slots.grow_to(arena, capacity);
+        self.free_from(before);
+    }
+
+    fn free_from(&mut self, first: usize) {
+        for index in (first as u32..self.capacity() as u32).rev() {
+            let slot = &mut self.slots[index];
+            slot.generation = self.first_generation;
+            slot.next_free = core::mem::replace(&mut self.free, index);
+        }
+    }
+}
+
+impl<T, const CHAINS: usize> Pool<T, CHAINS> {
+    /// The number of entries, free or not.
+    pub fn capacity(&self) -> usize {
+        self.slots.len()
+    }
+
+    /// The number of entries that are not free.
+    pub fn used(&self) -> usize {
+        self.used as usize
+    }
+
+    /// Takes the entry that was freed last, which is likely to be in the cache.
+    #[inline(always)]
+    pub fn take(&mut self) -> Option<(Handle, &mut T)> {
+        let index = self.free;
+        let slot = self.slots.get_mut(index)?;
+        self.free = slot.next_free;
+        self.used += 1;
+        slot.generation = slot.generation.wrapping_add(1);
+        Some((Handle::new(index, slot.generation), &mut slot.value))
+    }
+
+    /// Makes an entry's handles stale, but keeps the entry from reuse until [`Pool::free`].
+    pub fn retire(&mut self, index: u32) {
+        let slot = &mut self.slots[index];
+        slot.generation = slot.generation.wrapping_add(1) & !1;
+    }
+
+    /// Gives an entry back.
+    #[inline(always)]
+    pub fn free(&mut self, index: u32) {
+        let slot = &mut self.slots[index];
+        slot.generation = slot.generation.wrapping_add(1) & !1;
+        slot.next_free = self.free;
+        self.free = index;
+        self.used -= 1;
+    }
+
+    /// The entry that `handle` names, unless it is stale.
+    #[inline(always)]
+    pub fn get(&self, handle: Handle) -> Option<&T> {
+        let slot = self.slots.get(handle.index())?;
+        (slot.generation == handle.generation()).then_some(&slot.value)
+    }
+
+    /// Like [`Pool::get`], for writing.
+    #[inline(always)]
+    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
+        let slot = self.slots.get_mut(handle.index())?;
+        (slot.generation == handle.generation()).then_some(&mut slot.value)
+    }
+
+    /// The handle of a live entry.
+    #[inline(always)]
+    pub fn handle(&self, index: u32) -> Handle {
+        Handle::new(index, self.slots[index].generation)
+    }
+
+    /// The handle at `index`, if that is a live entry.
+    pub fn live(&self, index: u32) -> Option<Handle> {
+        let slot = self.slots.get(index)?;
+        (slot.generation & 1 == 1).then(|| Handle::new(index, slot.generation))
+    }
+
+    /// Every live entry.
+    pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
+        (0..self.capacity() as u32).filter_map(|index| Some((self.live(index)?, &self[index])))
+    }
+}
+
+impl<T, const CHAINS: usize> Index<u32> for Pool<T, CHAINS> {
+    type Output = T;
+
+    #[inline(always)]
+    fn index(&self, index: u32) -> &T {
+        &self.slots[index].value
+    }
+}
+
+impl<T, const CHAINS: usize> IndexMut<u32> for Pool<T, CHAINS> {
+    #[inline(always)]
+    fn index_mut(&mut self, index: u32) -> &mut T {
+        &mut self.slots[index].value
+    }
+}
+
+impl<T, const CHAINS: usize, const CHAIN: usize> Nodes<CHAIN> for Pool<T, CHAINS> {
+    #[inline(always)]
+    fn links(&self, index: u32) -> &Links {
+        &self.slots[index].links[CHAIN]
+    }
+
+    #[inline(always)]
+    fn links_mut(&mut self, index: u32) -> &mut Links {
+        &mut self.slots[index].links[CHAIN]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn handle_goes_stale_on_reuse_across_the_wrap() {
+        let mut pool = Pool::<u8, 0>::new(&mut Arena::leaked(256), 1, u32::MAX - 5);
+        let mut earlier = Vec::new();
+        for _ in 0..8 {
+            let (handle, _) = pool.take().unwrap();
+            assert!(pool.take().is_none());
+            assert!(pool.get(handle).is_some());
+            assert!(earlier.iter().all(|&old| pool.get(old).is_none()));
+            pool.free(handle.index());
+            assert!(pool.get(handle).is_none());
+            earlier.push(handle);
+        }
+    }
+
+    #[test]
+    fn growth_moves_no_entry_and_fits_its_stated_memory() {
+        let mut pool = Pool::<u64, 1>::new(&mut Arena::leaked(Pool::<u64, 1>::bytes(3)), 3, 0);
+        let mut taken = Vec::new();
+        for value in 0..1000 {
+            if pool.used() == pool.capacity() {
+                let wanted = pool.capacity() + 70;
+                pool.grow_to(&mut Arena::leaked(pool.growth_bytes(wanted)), wanted);
+            }
+            let (handle, entry) = pool.take().unwrap();
+            *entry = value;
+            taken.push((handle, entry as *const u64));
+        }
+        for (value, (handle, address)) in (0..).zip(taken) {
+            assert_eq!(pool.get(handle), Some(&value));
+            assert!(core::ptr::eq(&pool[handle.index()], address));
+        }
+    }
+}
