@@ -4,10 +4,10 @@
 
 mod access;
 mod address;
-#[doc(hidden)]
-pub mod datagram;
 pub mod arbiter;
 mod buffer;
+#[doc(hidden)]
+pub mod datagram;
 mod error;
 #[doc(hidden)]
 pub mod matching;

@@ -8,6 +8,7 @@ mod error;
 mod event;
 mod mapping;
 mod memory_file;
+pub mod net;
 mod random;
 pub mod verbs;
 

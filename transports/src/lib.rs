@@ -6,8 +6,11 @@
 mod heap;
 mod mux;
 mod name;
+mod net;
 mod settings;
 mod system;
+mod tcp;
+mod udp;
 
 pub use name::Name;
 pub use settings::TransportKind;

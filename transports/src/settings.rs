@@ -1,5 +1,6 @@
 //! What the builder tells the transports.
 
+use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
@@ -74,10 +75,16 @@ pub(crate) struct Settings {
     pub(crate) other_users: bool,
     /// The port at which the network reaches the worker's address: zero for any, `None` for none.
     pub(crate) port: Option<u16>,
+    /// What `port` came to when the first transport opened it, so that the next takes the same.
+    pub(crate) bound_port: Cell<Option<u16>>,
     /// The interfaces whose addresses the worker gives out, by name or address. Empty for all.
     pub(crate) interfaces: Vec<String>,
     /// How long an accepted connection may take over a transport's own handshake.
     pub(crate) handshake_timeout: Duration,
+    /// How often sockets are polled while shared-memory links are active.
+    pub(crate) network_poll_interval: Duration,
+    /// The longest UDP datagram, if the path carries it.
+    pub(crate) udp_datagram_bytes: usize,
     /// How long a peer's kernel may leave a TCP connection unanswered.
     pub(crate) tcp_timeout: Duration,
     /// How long the peer of a datagram link may be silent. `None` for ever.
@@ -96,8 +103,11 @@ impl Settings {
             ring_bytes: 128 * 1024,
             other_users: false,
             port: None,
+            bound_port: Cell::new(None),
             interfaces: Vec::new(),
             handshake_timeout: Duration::from_secs(10),
+            network_poll_interval: Duration::from_micros(20),
+            udp_datagram_bytes: 1472,
             tcp_timeout: Duration::from_secs(10),
             silence_timeout: Some(Duration::from_secs(10)),
         }

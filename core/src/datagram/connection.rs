@@ -160,7 +160,7 @@ impl<Peer: Copy> Connection<Peer> {
             self.heard_ns = (self.heard_ns + late_ns).min(now_ns);
         }
         if self.give_up_ns(config) <= now_ns {
-            return Err(if self.is_connecting() { Error::Timeout } else { Error::PeerLost });
+            return Err(self.absence());
         }
         if self.owes_ack(now_ns) {
             self.receiver.ack_due_ns = Some(0);

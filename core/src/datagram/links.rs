@@ -9,7 +9,7 @@ use super::{
     receiver::Incoming,
     schedule::{Queue, Timers},
     sender::SendPool,
-    wire::{self, ConnectionId, Head, Kind, MAX_DATAGRAM_BYTES, MIN_DATAGRAM_BYTES},
+    wire::{self, ConnectionId, Head, Kind, MIN_DATAGRAM_BYTES},
 };
 use crate::{
     Error,
@@ -52,13 +52,7 @@ pub(super) struct Links<Peer, S: Storage> {
 impl<Peer: Copy, S: Storage> Links<Peer, S> {
     pub fn new(config: Config, storage: &mut S) -> Result<Self, Error> {
         let Config { links, datagram_bytes, shared_packets, .. } = config;
-        if !(MIN_DATAGRAM_BYTES..=MAX_DATAGRAM_BYTES).contains(&datagram_bytes) {
-            return Err(Error::Invalid("a datagram must have from 256 to 65,000 bytes"));
-        }
-        let most = ConnectionId::MAX_LINKS;
-        if !(1..=most).contains(&links) || !(4..=most).contains(&shared_packets) {
-            return Err(Error::Invalid("datagrams take 1 to 2^24 links, and 4 to 2^24 packets"));
-        }
+        config.check()?;
         let packet_bytes = wire::packet_bytes(wire::part_bytes(datagram_bytes));
         let packets = Pool::new(storage, links + shared_packets, packet_bytes)?;
         Ok(Self {

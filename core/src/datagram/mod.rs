@@ -25,6 +25,9 @@ pub use carrier::{Carrier, Entrance, Received, Route};
 pub use transport::{Datagrams, Storage};
 pub use wire::{HEAD_BYTES, MIN_BODY, MIN_DATAGRAM_BYTES};
 
+use crate::Error;
+use wire::{ConnectionId, MAX_DATAGRAM_BYTES};
+
 /// The sizes and timeouts of a [`Datagrams`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -48,6 +51,19 @@ impl Config {
     pub const fn new(name: &'static str, links: usize, datagram_bytes: usize, seed: u64) -> Self {
         let silence_timeout_ns = Some(10_000_000_000);
         Self { name, links, datagram_bytes, shared_packets: 512, silence_timeout_ns, seed }
+    }
+
+    /// Whether the sizes are within their limits.
+    pub fn check(&self) -> Result<(), Error> {
+        let Self { links, datagram_bytes, shared_packets, .. } = *self;
+        if !(MIN_DATAGRAM_BYTES..=MAX_DATAGRAM_BYTES).contains(&datagram_bytes) {
+            return Err(Error::Invalid("a datagram must have from 256 to 65,000 bytes"));
+        }
+        let most = ConnectionId::MAX_LINKS;
+        if !(1..=most).contains(&links) || !(4..=most).contains(&shared_packets) {
+            return Err(Error::Invalid("datagrams take 1 to 2^24 links, and 4 to 2^24 packets"));
+        }
+        Ok(())
     }
 
     /// The longest wait between two probes of a quiet peer. Several fit into the silence timeout,

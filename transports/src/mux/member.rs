@@ -33,4 +33,7 @@ pub(crate) trait Member: Transport<Name = Name> + Sized {
 
     /// Called just before `housekeep` when the descriptor is readable.
     fn serve_descriptor(&mut self, now_ns: u64);
+
+    /// Says whether shared-memory links are active, beside which system calls should be rare.
+    fn set_beside_shm(&mut self, _is_active: bool) {}
 }

@@ -136,7 +136,7 @@ fn unanswered_hello_times_out_and_a_refused_one_fails_at_once() {
     pair.hosts[1].is_paused = true;
     pair.hosts[0].transport.connect(LinkId(0), &Target::Listener(()), 0).unwrap();
     assert_eq!(pair.run_until(|pair| pair.hosts[0].failure().is_some()), 2000 * MS);
-    assert_eq!(pair.hosts[0].failure(), Some(Error::Timeout));
+    assert_eq!(pair.hosts[0].failure(), Some(Error::Unreachable));
 
     let mut pair = Pair::new(Network::default(), 1472, |config| config.links = 5);
     (0..4).for_each(|link| pair.connect(link));

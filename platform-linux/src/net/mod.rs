@@ -1,0 +1,50 @@
+//! TCP and UDP sockets, and the addresses of this host.
+
+#![allow(unsafe_code)]
+
+mod address;
+mod tcp;
+mod udp;
+
+use std::net::SocketAddr;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+
+use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
+
+pub use address::{InterfaceAddress, interface_addresses};
+pub use tcp::{TcpHealth, TcpListener, TcpStream};
+pub use udp::{Batch, UdpSocket};
+
+use crate::{Error, Result, last_errno};
+
+const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
+
+/// A socket of the family of `address`. One for IPv6 serves IPv4 as well.
+fn open(address: SocketAddr, kind: SocketType) -> Result<OwnedFd> {
+    let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
+    let socket =
+        net::socket_with(family, kind, FLAGS, None).map_err(Error::during("open a socket"))?;
+    if address.is_ipv6() {
+        sockopt::set_ipv6_v6only(&socket, false).map_err(Error::during("open a socket"))?;
+    }
+    Ok(socket)
+}
+
+/// Binds `socket`, and returns its address with the real port.
+fn bind(socket: impl AsFd, address: SocketAddr, action: &'static str) -> Result<SocketAddr> {
+    let bound = net::bind(&socket, &address).and_then(|()| net::getsockname(&socket)?.try_into());
+    bound.map_err(Error::during(action))
+}
+
+/// Sets an option that rustix does not know.
+fn set_option(
+    socket: BorrowedFd<'_>,
+    level: libc::c_int,
+    option: libc::c_int,
+    value: libc::c_int,
+) -> rustix::io::Result<()> {
+    let (place, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `value`.
+    let status = unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, place, len) };
+    if status == 0 { Ok(()) } else { Err(last_errno()) }
+}

@@ -1,0 +1,70 @@
+//! How links begin and end.
+
+use spinwire_core::Error;
+use spinwire_core::transport::{LinkEvent, LinkId};
+use spinwire_linux::net::TcpStream;
+
+use super::Tcp;
+use super::link::{Link, State};
+use crate::net::connect_error;
+use crate::system::system;
+
+impl Tcp {
+    pub(super) fn add(&mut self, id: LinkId, stream: TcpStream, state: State) -> Result<(), Error> {
+        stream.configure(self.timeout).map_err(system)?;
+        self.links[id.index()] = Some(Link::new(stream, state)?);
+        self.link_count += 1;
+        self.update_interest(id).inspect_err(|_| self.remove(id))
+    }
+
+    /// Learns how a connection attempt has ended.
+    #[cold]
+    pub(super) fn finish_connecting(&mut self, id: LinkId) {
+        self.attempts.retain(|&(connecting, _)| connecting != id);
+        let Some(link) = &mut self.links[id.index()] else { return };
+        match link.stream.ends().map_err(connect_error) {
+            // Calling a closed port of its own host, a socket may be given that port, and answer.
+            Ok((own, peer)) if own == peer => self.fail(id, Error::Unreachable),
+            Ok(_) => {
+                link.state = State::Open;
+                self.events.push_back(LinkEvent::Up(id));
+                self.watch(id);
+            }
+            Err(error) => self.fail(id, error),
+        }
+    }
+
+    /// Ends the connection attempts whose time is up.
+    pub(super) fn expire_connecting(&mut self) {
+        while let Some(&(id, _)) = self.attempts.iter().find(|attempt| attempt.1 <= self.now_ns) {
+            // It may have succeeded while the program was not making progress.
+            self.finish_connecting(id);
+        }
+    }
+
+    #[cold]
+    pub(super) fn fail(&mut self, id: LinkId, error: Error) {
+        self.remove(id);
+        self.events.push_back(LinkEvent::Down(id, error));
+    }
+
+    /// Closes a link's socket, and lets go of the caller's memory.
+    pub(super) fn remove(&mut self, id: LinkId) {
+        let Some(link) = self.links[id.index()].take() else { return };
+        self.link_count -= 1;
+        self.epoll.remove(&link.stream);
+        link.stream.shut_down();
+        self.turn.link.take_if(|reading| *reading == id);
+        self.busy.retain(|busy| *busy != id);
+        self.attempts.retain(|&(connecting, _)| connecting != id);
+        if link.is_readable {
+            self.readable.retain(|&readable| readable != id);
+        }
+        if link.is_held {
+            self.held.retain(|&held| held != id);
+        }
+        if link.is_checked {
+            self.checks.retain(|&(checked, _)| checked != id);
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! One connection.
+
+use spinwire_core::Error;
+use spinwire_linux::Interest;
+use spinwire_linux::net::TcpStream;
+
+use super::inbound::Inbound;
+use super::outbound::Outbound;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum State {
+    Connecting,
+    Open,
+    /// Writing has failed. What the peer sent before is still read.
+    Draining,
+}
+
+pub(super) struct Link {
+    pub(super) stream: TcpStream,
+    pub(super) state: State,
+    pub(super) inbound: Inbound,
+    pub(super) outbound: Outbound,
+    /// What epoll watches the socket for.
+    pub(super) interest: Interest,
+    /// When bytes last moved.
+    pub(super) active_ns: u64,
+    /// Since when the peer's kernel has owed an answer.
+    pub(super) unanswered_since_ns: Option<u64>,
+    /// The socket has taken less than it was offered, so frames gather until it has room.
+    pub(super) is_blocked: bool,
+    /// The core waits for `Writable`.
+    pub(super) has_refused: bool,
+    /// The core has yet to take `Filled`, and must see no frame until then.
+    pub(super) is_paused: bool,
+    /// Whether the link is in `Tcp::held`.
+    pub(super) is_held: bool,
+    /// Whether the link is in `Tcp::readable`.
+    pub(super) is_readable: bool,
+    /// Whether the link is in `Tcp::checks`.
+    pub(super) is_checked: bool,
+}
+
+impl Link {
+    pub(super) fn new(stream: TcpStream, state: State) -> Result<Box<Self>, Error> {
+        Ok(Box::new(Self {
+            stream,
+            state,
+            inbound: Inbound::new()?,
+            outbound: Outbound::new()?,
+            interest: Interest::empty(),
+            active_ns: 0,
+            unanswered_since_ns: None,
+            is_blocked: false,
+            has_refused: false,
+            is_paused: false,
+            is_held: false,
+            is_readable: false,
+            is_checked: false,
+        }))
+    }
+}

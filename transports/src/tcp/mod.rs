@@ -1,0 +1,124 @@
+//! The `tcp` transport: one connection for each peer.
+
+mod connections;
+mod frame;
+mod health;
+mod inbound;
+mod link;
+mod listeners;
+mod outbound;
+mod polling;
+mod transport;
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use arrayvec::ArrayVec;
+use spinwire_core::Error;
+use spinwire_core::transport::{LinkEvent, LinkId, Properties, Routes};
+use spinwire_linux::Epoll;
+use spinwire_linux::net::{TcpListener, TcpStream};
+
+use crate::mux::Member;
+use crate::net::{Host, Pace, bind_worker_port, nanoseconds};
+use crate::settings::{Settings, TransportKind};
+use crate::system::system;
+use inbound::Turn;
+use link::Link;
+use listeners::Listeners;
+
+const NAME: &str = TransportKind::Tcp.name();
+/// How many sockets are polled directly. Beyond that, one call of epoll is cheaper.
+const BUSY_LINKS: usize = 2;
+
+pub(crate) struct Tcp {
+    /// A link is taken out as soon as it fails or is closed.
+    links: Vec<Option<Box<Link>>>,
+    link_count: usize,
+    turn: Turn,
+    /// Links that may have something to read, in the order of their turns.
+    readable: VecDeque<LinkId>,
+    /// Links with frames that wait for more.
+    held: Vec<LinkId>,
+    /// Links whose sockets are polled directly.
+    busy: ArrayVec<LinkId, BUSY_LINKS>,
+    events: VecDeque<LinkEvent>,
+    pace: Pace,
+    /// The passes that are left until epoll is asked again.
+    passes_to_epoll: u32,
+    now_ns: u64,
+    epoll: Epoll,
+    listeners: Listeners,
+    /// The connection that the core is deciding on.
+    caller: Option<TcpStream>,
+    /// Links with data under way, and when the kernel is asked about each, soonest first.
+    checks: VecDeque<(LinkId, u64)>,
+    /// Links that are connecting, and their deadlines.
+    attempts: Vec<(LinkId, u64)>,
+    host: Host,
+    routes: Routes,
+    timeout: Duration,
+    connect_timeout_ns: u64,
+    may_sleep: bool,
+    udp_follows: bool,
+}
+
+impl Member for Tcp {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        if settings.tcp_timeout < Duration::from_secs(2) {
+            return Err(Error::Invalid("`tcp_timeout` must be at least 2 s, as keepalive needs"));
+        }
+        let (host, epoll) = (Host::find(), Epoll::new().map_err(system)?);
+        let udp_follows = settings.enabled.contains(&TransportKind::Udp);
+        let (sockets, routes) = bind_worker_port(settings, &host, udp_follows, TcpListener::bind)?;
+        let mut listeners = Listeners::default();
+        listeners.add(&epoll, sockets, None)?;
+        Ok(Self {
+            links: (0..settings.links).map(|_| None).collect(),
+            link_count: 0,
+            turn: Turn::new()?,
+            readable: VecDeque::with_capacity(settings.links),
+            held: Vec::with_capacity(settings.links),
+            busy: ArrayVec::new(),
+            // A link has at most one each of `Finished`, `Writable`, `Filled` and `Down` waiting.
+            events: VecDeque::with_capacity(4 * settings.links),
+            pace: Pace::new(settings),
+            passes_to_epoll: 0,
+            now_ns: 0,
+            epoll,
+            listeners,
+            caller: None,
+            checks: VecDeque::with_capacity(settings.links),
+            attempts: Vec::new(),
+            host,
+            routes,
+            timeout: settings.tcp_timeout,
+            connect_timeout_ns: nanoseconds(settings.handshake_timeout),
+            may_sleep: settings.may_sleep,
+            udp_follows,
+        })
+    }
+
+    fn limits(&self) -> Properties {
+        let mut limits = Properties::new(NAME, frame::MAX_BODY);
+        limits.max_gathered = frame::MAX_GATHERED;
+        limits.gather_from = frame::MAX_BODY;
+        limits.eager_limit = 256 * 1024;
+        limits
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    fn serve_descriptor(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+        self.ask_epoll();
+    }
+
+    #[inline]
+    fn set_beside_shm(&mut self, is_active: bool) {
+        self.pace.is_beside_shm = is_active;
+    }
+}

@@ -1,0 +1,234 @@
+//! TCP as the core sees it.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use spinwire_core::Error;
+use spinwire_core::transport::{
+    Arrival, Finish, Header, LinkEvent, LinkId, Properties, Refusal, Routes, Target, Token,
+    Transport,
+};
+use spinwire_linux::net::{TcpListener, TcpStream};
+
+use super::link::{Link, State};
+use super::{NAME, Tcp};
+use crate::mux::Member;
+use crate::name::Name;
+use crate::net::{bind_all, connect_error};
+use crate::system::system;
+
+impl Tcp {
+    /// Writes what a link holds until `fits` is content, or else refuses.
+    #[inline]
+    fn with_room(
+        &mut self,
+        id: LinkId,
+        fits: impl Fn(&Link) -> bool,
+    ) -> Result<&mut Link, Refusal> {
+        if self.links[id.index()].as_ref().is_some_and(|link| !fits(link) && !link.is_blocked) {
+            self.flush(id);
+        }
+        let link = self.links[id.index()].as_deref_mut().ok_or(Refusal::Link)?;
+        if link.state == State::Open && fits(link) {
+            return Ok(link);
+        }
+        link.has_refused = true;
+        Err(Refusal::Link)
+    }
+}
+
+// SAFETY: slots and bodies lie at multiples of 8 in `Aligned` buffers. Bodies are in the shared
+// one, which only `receive` writes. Pointers to the caller's memory are kept in the link alone, and
+// are given up before the core hears of a finish, and when `close` drops the link.
+unsafe impl Transport for Tcp {
+    type Name = Name;
+
+    fn routes(&self) -> Routes {
+        self.routes
+    }
+
+    fn route_name(&self, target: &Target<Name>, route: u8) -> Option<&'static str> {
+        self.host.route(target, route, 0).map(|_| NAME)
+    }
+
+    fn connect(&mut self, link: LinkId, target: &Target<Name>, route: u8) -> Result<(), Error> {
+        let found = self.host.route(target, route, self.connect_timeout_ns);
+        let (address, timeout_ns) = found.ok_or(Error::Unreachable)?;
+        let stream = TcpStream::connect(address).map_err(connect_error)?;
+        self.add(link, stream, State::Connecting)?;
+        self.attempts.push((link, spinwire_linux::monotonic_ns() + timeout_ns));
+        Ok(())
+    }
+
+    fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        let mut address = name.socket_addr().ok_or(Error::Unavailable("tcp needs `host:port`"))?;
+        let (sockets, port) =
+            bind_all(&[address], self.udp_follows, TcpListener::bind).map_err(system)?;
+        self.listeners.add(&self.epoll, sockets, Some(listener))?;
+        address.set_port(port);
+        Ok(address.into())
+    }
+
+    fn unlisten(&mut self, listener: u32) {
+        self.listeners.remove(&self.epoll, listener);
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        if let Some((stream, link)) = self.caller.take().zip(link)
+            && let Err(error) = self.add(link, stream, State::Open)
+        {
+            self.fail(link, error);
+        }
+    }
+
+    fn properties(&self, _link: LinkId) -> Properties {
+        self.limits()
+    }
+
+    fn close(&mut self, link: LinkId) {
+        if self.links[link.index()].as_ref().is_some_and(|link| link.is_held && !link.is_blocked) {
+            self.write(link);
+        }
+        self.remove(link);
+        self.events.retain(|event| match *event {
+            LinkEvent::Up(of)
+            | LinkEvent::Down(of, _)
+            | LinkEvent::Writable(of)
+            | LinkEvent::Filled(of)
+            | LinkEvent::Finished { link: of, .. } => of != link,
+            _ => true,
+        });
+    }
+
+    fn release(&mut self, _link: LinkId) -> bool {
+        true
+    }
+
+    #[inline]
+    fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
+        Ok(self.with_room(link, |link| link.outbound.has_room(len))?.outbound.slot(len))
+    }
+
+    #[inline]
+    unsafe fn commit(&mut self, id: LinkId, header: Header, len: usize, more: bool) {
+        let Some(link) = &mut self.links[id.index()] else { return };
+        link.outbound.commit(header, len);
+        if !std::mem::replace(&mut link.is_held, true) {
+            self.held.push(id);
+        }
+        if !more {
+            self.push();
+        }
+    }
+
+    unsafe fn send_gathered(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        body: NonNull<[u8]>,
+        token: Token,
+    ) -> Result<Finish, Refusal> {
+        let link =
+            self.with_room(id, |it| it.outbound.has_room(8) && !it.outbound.is_gathering())?;
+        // SAFETY: the caller keeps `body` readable until we say so, or drop the link.
+        unsafe { link.outbound.gather(header, body, token) };
+        let has_left = !link.is_blocked && self.write(id).is_some();
+        self.push();
+        Ok(if has_left { Finish::Now } else { Finish::Later })
+    }
+
+    #[inline]
+    fn push(&mut self) {
+        while let Some(id) = self.held.pop() {
+            if let Some(link) = &mut self.links[id.index()] {
+                link.is_held = false;
+                if !link.is_blocked {
+                    self.flush(id);
+                }
+            }
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+        self.push();
+        if self.pace.is_due(now_ns) {
+            self.poll_sockets();
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self) -> Option<Arrival> {
+        if self.turn.link.is_none() && self.readable.is_empty() {
+            return None;
+        }
+        self.next_arrival()
+    }
+
+    #[inline]
+    fn consume(&mut self, id: LinkId) {
+        if let Some(link) = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id)) {
+            self.turn.consume(&mut link.inbound);
+        }
+    }
+
+    unsafe fn receive_into(&mut self, id: LinkId, destination: NonNull<[u8]>) -> Finish {
+        let link = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id));
+        let Some(link) = link else { return Finish::Later };
+        // SAFETY: the caller keeps `destination` writable until we say so, or drop the link.
+        unsafe { self.turn.redirect(&mut link.inbound, destination) };
+        if !link.inbound.is_filling() {
+            return Finish::Now;
+        }
+        self.mark_readable(id);
+        Finish::Later
+    }
+
+    #[inline]
+    fn event(&mut self) -> Option<LinkEvent> {
+        let event = self.events.pop_front();
+        if let Some(LinkEvent::Filled(id)) = event
+            && let Some(link) = &mut self.links[id.index()]
+        {
+            link.is_paused = false;
+            if link.inbound.has_read_ahead() {
+                self.mark_readable(id);
+            }
+        }
+        if event.is_some() || !self.listeners.is_ready() {
+            return event;
+        }
+        let (stream, listener) = self.listeners.accept(&self.epoll, self.now_ns)?;
+        self.caller = Some(stream);
+        Some(LinkEvent::Incoming { listener })
+    }
+
+    fn housekeep(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+        self.listeners.housekeep(&self.epoll, now_ns);
+        self.expire_connecting();
+        self.check_health();
+        self.retire_quiet_links();
+    }
+
+    fn deadline_ns(&self) -> Option<u64> {
+        let check_ns = self.checks.front().map(|&(_, due_ns)| due_ns);
+        let connect_ns = self.attempts.iter().map(|&(_, deadline_ns)| deadline_ns).min();
+        [check_ns, connect_ns, self.listeners.resting_until_ns].into_iter().flatten().min()
+    }
+
+    fn arm(&mut self) -> bool {
+        self.push();
+        self.may_sleep
+            && self.turn.link.is_none()
+            && self.readable.is_empty()
+            && self.events.is_empty()
+            && !self.listeners.is_ready()
+    }
+
+    fn disarm(&mut self) {
+        self.pace.hurry();
+    }
+}

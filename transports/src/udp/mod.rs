@@ -1,0 +1,47 @@
+//! The `udp` transport: the core's reliable datagrams, carried by UDP sockets.
+
+mod carrier;
+
+use std::os::fd::{AsFd, BorrowedFd};
+
+use spinwire_core::Error;
+use spinwire_core::datagram::{Config, Datagrams, MIN_BODY};
+use spinwire_core::transport::Properties;
+
+use crate::heap::Heap;
+use crate::mux::Member;
+use crate::net::nanoseconds;
+use crate::settings::{Settings, TransportKind};
+use crate::system::system;
+use carrier::Sockets;
+
+pub(crate) type Udp = Datagrams<Sockets, Heap>;
+
+const NAME: &str = TransportKind::Udp.name();
+
+impl Member for Udp {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        let seed = u64::from_le_bytes(spinwire_linux::random_bytes().map_err(system)?);
+        let mut config = Config::new(NAME, settings.links, settings.udp_datagram_bytes, seed);
+        config.silence_timeout_ns = settings.silence_timeout.map(nanoseconds);
+        config.check()?;
+        Self::new(Sockets::open(settings)?, config, Heap)
+    }
+
+    fn limits(&self) -> Properties {
+        Properties::new(NAME, MIN_BODY)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.carrier().epoll.as_fd()
+    }
+
+    fn serve_descriptor(&mut self, _now_ns: u64) {
+        self.carrier_mut().find_readable();
+    }
+
+    #[inline]
+    fn set_beside_shm(&mut self, is_active: bool) {
+        self.carrier_mut().pace.is_beside_shm = is_active;
+    }
+}
