@@ -7,10 +7,14 @@ mod heap;
 mod mux;
 mod name;
 mod net;
+mod rc;
+mod rdma;
 mod settings;
 mod system;
 mod tcp;
+mod ud;
 mod udp;
 
 pub use name::Name;
+pub use rdma::{RdmaCounters, RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_lockable_bytes};
 pub use settings::TransportKind;

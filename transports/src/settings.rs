@@ -85,6 +85,8 @@ pub(crate) struct Settings {
     pub(crate) network_poll_interval: Duration,
     /// The longest UDP datagram, if the path carries it.
     pub(crate) udp_datagram_bytes: usize,
+    /// The send queues that all the links of `ud` share.
+    pub(crate) ud_send_queues: usize,
     /// How long a peer's kernel may leave a TCP connection unanswered.
     pub(crate) tcp_timeout: Duration,
     /// How long the peer of a datagram link may be silent. `None` for ever.
@@ -108,6 +110,7 @@ impl Settings {
             handshake_timeout: Duration::from_secs(10),
             network_poll_interval: Duration::from_micros(20),
             udp_datagram_bytes: 1472,
+            ud_send_queues: 4,
             tcp_timeout: Duration::from_secs(10),
             silence_timeout: Some(Duration::from_secs(10)),
         }

@@ -306,6 +306,11 @@ impl ConnectionId {
         check(unsafe { establish(self.handle.raw()) }, "confirm an RDMA connection")
     }
 
+    /// The way back to whoever made the reliable request that made this identifier.
+    pub fn path(&self) -> Result<Path> {
+        self.attributes(IBV_QPS_RTR).map(|(attributes, _)| Path(attributes.ah_attr))
+    }
+
     /// The attributes, and their mask, with which a queue pair should enter `qp_state`.
     pub(super) fn attributes(&self, qp_state: u32) -> Result<(ibv_qp_attr, u32)> {
         let (mut attributes, mut mask) = (ibv_qp_attr { qp_state, ..Zeroed::ZERO }, 0);

@@ -1,0 +1,131 @@
+//! `rc`: one reliable connection for each peer, all on one shared receive queue.
+//!
+//! A frame is one send. Its 32 immediate bits count the frames that its sender has consumed, which
+//! is how receive credit returns; a send without bytes is a grant alone.
+
+mod connection;
+mod credit;
+mod handshake;
+mod links;
+mod loopback;
+mod receive;
+mod regions;
+mod send;
+mod transfer;
+mod transport;
+
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::time::Duration;
+
+use links::Links;
+use regions::Regions;
+use spinwire_core::Error;
+use spinwire_core::transport::{Header, Properties, Routes, Target};
+use spinwire_linux::Epoll;
+
+use crate::mux::Member;
+use crate::name::Name;
+use crate::rdma::{RdmaCounters, Site};
+use crate::settings::Settings;
+use crate::system::system;
+
+const NAME: &str = "rc";
+/// Part of the wire format, since the peer's receive buffers must hold it.
+const MAX_BODY: usize = 8 * 1024 + 192 - Header::BYTES;
+const FRAME_BYTES: usize = Header::BYTES + MAX_BODY;
+
+pub(crate) struct Rc {
+    site: Site,
+    epoll: Epoll,
+    /// Made by the first connection or listener, because it locks memory.
+    links: Option<Box<Links>>,
+    regions: Regions,
+    routes: Routes,
+    max_links: usize,
+    timeout: Duration,
+}
+
+impl Rc {
+    fn start(&mut self) -> Result<&mut Links, Error> {
+        let links = match self.links.take() {
+            Some(links) => links,
+            None => Box::new(Links::open(&self.site, self.max_links, self.timeout, &self.epoll)?),
+        };
+        let links = self.links.insert(links);
+        links.broken.map_or(Ok(links), Err)
+    }
+
+    pub(crate) fn counters(&self) -> RdmaCounters {
+        self.links.as_ref().map(|links| links.counters).unwrap_or_default()
+    }
+
+    /// Whether another transport may let a peer do a region's atomics with its processor. After
+    /// `true`, this one never gives them to a device that is not atomic with processors.
+    pub(crate) fn cede_atomics(&mut self, region: u32) -> bool {
+        self.regions.cede_atomics(region)
+    }
+}
+
+impl Member for Rc {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        let site = Site::choose(&settings.interfaces)?;
+        let address = site.address()?;
+        let mut rc = Self {
+            site,
+            epoll: Epoll::new().map_err(system)?,
+            links: None,
+            regions: Regions::default(),
+            routes: Routes::NONE,
+            max_links: settings.links,
+            timeout: settings.tcp_timeout,
+        };
+        if let Some(port) = settings.port {
+            let bound = rc.start()?.listen(None, SocketAddr::new(address, port))?;
+            rc.routes = encode_route(bound);
+        }
+        Ok(rc)
+    }
+
+    fn limits(&self) -> Properties {
+        let mut properties = Properties::new(NAME, MAX_BODY);
+        properties.gather_from = 2048;
+        // Each side pays two system calls for its registration.
+        properties.expose_from = 64 * 1024;
+        properties.max_copy = self.site.port.message_bytes.min(1 << 20);
+        properties.shares_regions = true;
+        properties
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    fn serve_descriptor(&mut self, _now_ns: u64) {
+        if let Some(links) = &mut self.links {
+            links.serve(&self.epoll);
+        }
+    }
+}
+
+/// The port, then 4 or 16 bytes of address.
+fn encode_route(address: SocketAddr) -> Routes {
+    let mut bytes = address.port().to_le_bytes().to_vec();
+    match address.ip() {
+        IpAddr::V4(ip) => bytes.extend(ip.octets()),
+        IpAddr::V6(ip) => bytes.extend(ip.octets()),
+    }
+    Routes::new(&bytes).unwrap_or(Routes::NONE)
+}
+
+fn destination(target: &Target<Name>) -> Option<SocketAddr> {
+    match target {
+        Target::Listener(name) => name.socket_addr(),
+        Target::Worker(_, routes) => {
+            let (port, ip) = routes.as_bytes().split_first_chunk()?;
+            let v4 = <[u8; 4]>::try_from(ip).map(IpAddr::from);
+            let ip = v4.or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from)).ok()?;
+            Some(SocketAddr::new(ip, u16::from_le_bytes(*port)))
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! From receive completions to frames for the core.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use spinwire_core::Error;
+use spinwire_core::transport::{Arrival, Header, LinkId};
+use spinwire_linux::verbs::{Completion, Status};
+
+use super::FRAME_BYTES;
+use super::connection::State;
+use super::links::Links;
+use super::send::failure;
+use crate::rdma::Batch;
+use crate::system::system;
+
+/// A frame that waits for the core.
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub(super) link: LinkId,
+    /// `None` for the link's greeting.
+    pub(super) slot: Option<u32>,
+    /// With its header.
+    pub(super) len: usize,
+}
+
+impl Links {
+    /// Takes one batch of receive completions, and returns their number.
+    #[inline]
+    pub(super) fn gather(&mut self) -> usize {
+        let mut batch = Batch::new();
+        if let Err(error) = self.fabric.received.poll(&mut batch) {
+            self.break_down(system(error));
+        }
+        self.may_have_input = batch.is_full();
+        for completion in &batch {
+            let (slot, len) = (completion.id() as u32, completion.received_bytes());
+            let link = self.by_queue_pair.get(&completion.queue_pair()).copied();
+            match link.map(|link| (link, self.admit(link, completion))) {
+                Some((link, Ok(true))) => {
+                    self.arrivals.push_back(Frame { link, slot: Some(slot), len });
+                }
+                Some((link, Err(error))) => {
+                    self.fail(link, error);
+                    self.recycle(slot);
+                }
+                _ => self.recycle(slot),
+            }
+        }
+        batch.len()
+    }
+
+    /// Takes a completion's grant, and says whether there is a frame to deliver too.
+    fn admit(&mut self, link: LinkId, completion: &Completion) -> Result<bool, Error> {
+        if completion.status() != Status::Success {
+            return Err(failure(completion.status()));
+        }
+        let Some(connection) = self.connection(link) else { return Ok(false) };
+        let state = connection.state;
+        if matches!(state, State::Down | State::Failed(Error::Protocol(_))) {
+            return Ok(false);
+        }
+        if !completion.immediate().is_some_and(|grant| connection.credit.take_grant(grant)) {
+            return Err(Error::Protocol("it granted credit for frames that were never sent"));
+        }
+        let is_frame = match completion.received_bytes() {
+            0 => false,
+            Header::BYTES..=FRAME_BYTES if connection.credit.receive() => true,
+            Header::BYTES..=FRAME_BYTES => return Err(Error::Protocol("it sent without credit")),
+            _ => return Err(Error::Protocol("a frame has an impossible length")),
+        };
+        connection.arrivals += u32::from(is_frame);
+        connection.was_heard = true;
+        // Data can overtake rdma_cm's confirmation.
+        if state == State::Accepted {
+            self.establish(link)
+        } else {
+            self.wake(link)
+        }
+        Ok(is_frame)
+    }
+
+    #[inline]
+    pub(super) fn receive(&mut self) -> Option<Arrival> {
+        if self.arrivals.is_empty() && self.may_have_input {
+            self.gather();
+        }
+        let Frame { link, slot, len } = self.arrivals.pop_front()?;
+        let connection = self.connections[link.index()].as_deref_mut()?;
+        connection.arrivals -= 1;
+        self.lent = slot;
+        let start: NonNull<u8> = match slot {
+            Some(slot) => self.fabric.incoming.bytes(slot, len).cast(),
+            None => {
+                *self.lent_greeting = connection.greeting.take()?;
+                NonNull::from(&self.lent_greeting.words).cast()
+            }
+        };
+        // SAFETY: a frame is at least a header long, and the device has finished with its slot.
+        let (header, body) = unsafe { (start.cast().read(), start.add(Header::BYTES)) };
+        let header = Header::from_bytes(header);
+        Some(Arrival { link, header, len: len - Header::BYTES, body: Some(body) })
+    }
+
+    #[inline]
+    pub(super) fn consume(&mut self, link: LinkId) {
+        let Some(slot) = self.lent.take() else { return };
+        self.recycle(slot);
+        if let Some(connection) = self.connection(link) {
+            connection.credit.consume();
+            if connection.credit.owes_grant() {
+                self.grant(link);
+            }
+        }
+    }
+
+    pub(super) fn discard_arrivals(&mut self, link: LinkId) {
+        for _ in 0..self.arrivals.len() {
+            match self.arrivals.pop_front() {
+                Some(frame) if frame.link != link => self.arrivals.push_back(frame),
+                Some(Frame { slot: Some(slot), .. }) => self.recycle(slot),
+                _ => {}
+            }
+        }
+    }
+
+    fn recycle(&mut self, slot: u32) {
+        // SAFETY: each caller took the slot from its completion, from `arrivals` or from `lent`,
+        // which were its only owners.
+        if let Err(error) = unsafe { self.fabric.recycle(slot) } {
+            self.break_down(error);
+        }
+    }
+}

@@ -1,0 +1,134 @@
+//! RDMA writes, reads and atomics on a peer's memory.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use spinwire_core::Atomic;
+use spinwire_core::transport::{Finish, LinkId, Obstacle, Token, Window};
+use spinwire_linux::verbs::{Operation, Remote, Rights, Segment};
+
+use super::FRAME_BYTES;
+use super::connection::{Fetch, Hold, Pin};
+use super::links::Links;
+use super::regions::Regions;
+
+pub(super) fn remote(window: &Window, offset: u64) -> Remote {
+    Remote { address: window.address.wrapping_add(offset), key: window.key[0] as u32 }
+}
+
+/// The two atomics that devices have.
+pub(super) fn native(at: Remote, operation: Atomic) -> Option<Operation<'static>> {
+    match operation {
+        Atomic::Add(addend) => Some(Operation::FetchAdd(at, addend)),
+        Atomic::CompareSwap { expected, new } => Some(Operation::CompareSwap(at, expected, new)),
+        _ => None,
+    }
+}
+
+impl Links {
+    pub(super) fn can_read(&mut self, link: LinkId) -> bool {
+        self.connection(link).is_some_and(|connection| connection.tuning.reads_initiated > 0)
+    }
+
+    /// Finds the cheapest way for the device to reach the caller's memory: a region that covers it,
+    /// a slot to copy through, or a registration of its own.
+    fn reach(
+        &mut self,
+        link: LinkId,
+        regions: &mut Regions,
+        memory: NonNull<[u8]>,
+        rights: Rights,
+    ) -> Result<(Segment, Hold), Obstacle> {
+        let pin = match regions.pin(self, memory) {
+            Some(pin) => pin,
+            None if memory.len() <= FRAME_BYTES => {
+                let slot = self.find_slot(link).map_err(Obstacle::Refused)?;
+                let hold = Hold { slot: Some(slot), ..Hold::default() };
+                return Ok((self.fabric.outgoing.segment(slot, memory.len()), hold));
+            }
+            None => {
+                // SAFETY: no peer gets any right.
+                let region = unsafe { self.register(memory, rights) }.ok_or(Obstacle::Unable)?;
+                self.counters.transfer_registrations += 1;
+                Pin::Transfer(region)
+            }
+        };
+        Ok((pin.region().segment(memory), Hold { pin: Some(pin), ..Hold::default() }))
+    }
+
+    /// # Safety
+    ///
+    /// As for `Transport::write`.
+    pub(super) unsafe fn write(
+        &mut self,
+        link: LinkId,
+        regions: &mut Regions,
+        (at, source): (Remote, NonNull<[u8]>),
+        token: Token,
+    ) -> Result<Finish, Obstacle> {
+        if source.is_empty() {
+            return Ok(Finish::Now);
+        }
+        self.find_place(link).map_err(Obstacle::Refused)?;
+        let (segment, hold) = match self.connection(link) {
+            Some(it) if source.len() <= it.inline_bytes() => {
+                (Segment::inline(source), Hold::default())
+            }
+            _ => self.reach(link, regions, source, Rights::empty())?,
+        };
+        self.counters.writes += 1;
+        // SAFETY: a free slot is nobody's, and the rest is the caller's promise.
+        unsafe {
+            if let Some(slot) = hold.slot {
+                let to = self.fabric.outgoing.bytes(slot, source.len());
+                source.cast::<u8>().copy_to_nonoverlapping(to.cast(), source.len());
+            }
+            self.post(link, Operation::Write(at), &[segment], Hold { token: Some(token), ..hold });
+        }
+        Ok(Finish::Later)
+    }
+
+    /// # Safety
+    ///
+    /// As for `Transport::read`.
+    pub(super) unsafe fn read(
+        &mut self,
+        link: LinkId,
+        regions: &mut Regions,
+        (at, destination): (Remote, NonNull<[u8]>),
+        token: Token,
+    ) -> Result<Finish, Obstacle> {
+        if destination.is_empty() {
+            return Ok(Finish::Now);
+        }
+        self.find_place(link).map_err(Obstacle::Refused)?;
+        if !self.can_read(link) {
+            return Err(Obstacle::Unable);
+        }
+        let (segment, hold) = self.reach(link, regions, destination, Rights::LOCAL_WRITE)?;
+        let hold = Hold { token: Some(token), fetch: Fetch::Bytes(destination), ..hold };
+        self.counters.reads += 1;
+        self.counters.read_bytes += destination.len() as u64;
+        // SAFETY: the caller's promise.
+        unsafe { self.post(link, Operation::Read(at), &[segment], hold) };
+        Ok(Finish::Later)
+    }
+
+    pub(super) fn atomic(
+        &mut self,
+        link: LinkId,
+        at: Remote,
+        operation: Atomic,
+        token: Token,
+    ) -> Result<(), Obstacle> {
+        let operation = native(at, operation).ok_or(Obstacle::Unable)?;
+        let slot = self.find_place(link).and_then(|()| self.find_slot(link));
+        let slot = slot.map_err(Obstacle::Refused)?;
+        let hold = Hold { slot: Some(slot), pin: None, token: Some(token), fetch: Fetch::Word };
+        self.counters.atomics += 1;
+        // SAFETY: the slot is held.
+        unsafe { self.post(link, operation, &[self.fabric.outgoing.segment(slot, 8)], hold) };
+        Ok(())
+    }
+}

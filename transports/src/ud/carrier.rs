@@ -1,0 +1,167 @@
+//! `ud` as a [`Carrier`].
+
+use spinwire_core::Error;
+use spinwire_core::datagram::{Carrier, Entrance, HEAD_BYTES, Received, Route};
+use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
+use spinwire_linux::Epoll;
+
+use super::peer::{ADDRESS_DOOR, Destination, Label, Peer};
+use super::queues::{Queues, Way};
+use crate::name::Name;
+use crate::net::nanoseconds;
+use crate::rdma::Site;
+use crate::settings::Settings;
+use crate::system::system;
+
+pub(crate) struct Adapter {
+    pub(super) site: Site,
+    pub(super) epoll: Epoll,
+    /// Made by the first connection or listener, because it locks memory.
+    pub(super) queues: Option<Box<Queues>>,
+    /// `NONE` unless the worker was asked to be reachable.
+    routes: Routes,
+    links: usize,
+    send_queues: u32,
+    connect_timeout_ns: u64,
+}
+
+fn peer_of(target: &Target<Name>) -> Option<Peer> {
+    match target {
+        Target::Worker(_, routes) => Destination::decode(routes).map(Peer::Worker),
+        Target::Listener(name) => name.socket_addr().map(Peer::Listener),
+    }
+}
+
+impl Adapter {
+    pub(super) fn open(settings: &Settings) -> Result<Self, Error> {
+        let send_queues = match settings.ud_send_queues {
+            count @ 1..=64 => count as u32,
+            _ => return Err(Error::Invalid("`ud_send_queues` must be from 1 to 64")),
+        };
+        let mut adapter = Self {
+            site: Site::choose(&settings.interfaces)?,
+            epoll: Epoll::new().map_err(system)?,
+            queues: None,
+            routes: Routes::NONE,
+            links: settings.links,
+            send_queues,
+            connect_timeout_ns: nanoseconds(settings.handshake_timeout),
+        };
+        if settings.port.is_some() {
+            let (lid, gid) = adapter.site.own_destination();
+            let queue_pair = adapter.start()?.0.own_number();
+            adapter.routes = Destination { queue_pair, lid, gid }.encode();
+        }
+        Ok(adapter)
+    }
+
+    fn start(&mut self) -> Result<(&mut Queues, &Epoll), Error> {
+        let queues = match self.queues.take() {
+            Some(queues) => queues,
+            None => Box::new(Queues::open(&self.site, self.links, self.send_queues, &self.epoll)?),
+        };
+        let queues = self.queues.insert(queues);
+        queues.broken.map_or(Ok((queues, &self.epoll)), Err)
+    }
+}
+
+impl Carrier for Adapter {
+    type Name = Name;
+    type Peer = Peer;
+
+    fn routes(&self) -> Routes {
+        self.routes
+    }
+
+    fn has_route(&self, target: &Target<Name>, route: u8) -> bool {
+        route == 0 && peer_of(target).is_some()
+    }
+
+    fn route(&mut self, target: &Target<Name>, _route: u8) -> Result<Route<Peer>, Error> {
+        let peer = peer_of(target).ok_or(Error::Unreachable)?;
+        if let Peer::Worker(Destination { lid, gid, .. }) = peer
+            && ((lid == 0) != self.site.port.ethernet || gid.is_none() && self.site.port.needs_gid)
+        {
+            return Err(Error::Unavailable("the peer's RDMA port is on another kind of fabric"));
+        }
+        Ok(Route { peer, timeout_ns: self.connect_timeout_ns })
+    }
+
+    fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        let name = name.socket_addr().ok_or(Error::Unavailable("ud listens only at host:port"))?;
+        let (queues, epoll) = self.start()?;
+        queues.listen(epoll, listener, name).map(Name::from)
+    }
+
+    fn unlisten(&mut self, listener: u32) {
+        if let Some(doors) = self.queues.as_mut().and_then(|queues| queues.doors.as_mut()) {
+            doors.close(listener);
+        }
+    }
+
+    fn entrance(&self, peer: &Peer) -> Option<Entrance> {
+        let (Some(queues), Peer::Sender(completion, grh)) = (&self.queues, peer) else {
+            return None;
+        };
+        match Label::of(completion)?.door {
+            ADDRESS_DOOR => (self.routes != Routes::NONE).then_some(Entrance::Address),
+            door => {
+                let path = || queues.path_back(*completion, grh);
+                queues.doors.as_ref()?.admit(&self.site, door, path)?.map(Entrance::Listener)
+            }
+        }
+    }
+
+    fn open(&mut self, link: LinkId, peer: &Peer) -> Result<usize, Error> {
+        let (queues, epoll) = self.start()?;
+        queues.ways[link.index()] = match *peer {
+            Peer::Worker(Destination { queue_pair, lid, gid }) => {
+                let path = queues.site.path_to(lid, gid);
+                Way::Known(queues.envelope(path, queue_pair, ADDRESS_DOOR)?)
+            }
+            Peer::Listener(name) => queues.seek(epoll, link, name)?,
+            Peer::Sender(completion, grh) => Way::Known(queues.answer(completion, &grh)?),
+        };
+        Ok(self.site.port.mtu_bytes)
+    }
+
+    fn close(&mut self, link: LinkId, _peer: &Peer) {
+        if let Some(queues) = &mut self.queues {
+            queues.close(link);
+        }
+    }
+
+    #[inline]
+    fn send(
+        &mut self,
+        link: Option<LinkId>,
+        peer: &Peer,
+        head: &[u8; HEAD_BYTES],
+        payload: &[u8],
+    ) -> Result<(), Refusal> {
+        self.queues.as_mut().map_or(Ok(()), |queues| queues.send(link, peer, head, payload))
+    }
+
+    #[inline]
+    fn flush(&mut self) {
+        if let Some(queues) = &mut self.queues {
+            queues.flush();
+        }
+    }
+
+    #[inline]
+    fn poll(&mut self, _now_ns: u64) {
+        if let Some(queues) = &mut self.queues {
+            queues.poll();
+        }
+    }
+
+    #[inline]
+    fn receive(&mut self) -> Option<Received<'_, Peer>> {
+        self.queues.as_mut()?.receive()
+    }
+
+    fn arm(&mut self) -> bool {
+        self.queues.as_mut().is_none_or(|queues| queues.arm())
+    }
+}
