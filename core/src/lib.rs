@@ -9,6 +9,7 @@ mod buffer;
 #[doc(hidden)]
 pub mod datagram;
 mod error;
+pub mod fifo;
 #[doc(hidden)]
 pub mod matching;
 #[doc(hidden)]
