@@ -1,4 +1,4 @@
-//! What the multiplexer asks of a network transport, beyond [`Transport`].
+//! What the multiplexer asks of a transport, beyond [`Transport`].
 
 use std::os::fd::BorrowedFd;
 
@@ -8,13 +8,13 @@ use spinwire_core::transport::{Properties, Transport};
 use crate::name::Name;
 use crate::settings::Settings;
 
-/// A network transport inside the multiplexer.
+/// A transport inside the multiplexer.
 ///
 /// - Links keep the core's numbers. The multiplexer remembers whose each one is.
 /// - `routes` gives the member's own bytes, and a `Target::Worker` holds just those. All members
 ///   share 46 bytes, of which each distinct value costs two more; equal values are stored once.
 ///   A member that gives none cannot be reached by address.
-/// - Only `host:port` names arrive. Members listen in order of preference, each on the name that
+/// - Only `host:port` names reach a network transport. Members listen in order of preference, each on the name that
 ///   the one before returned, so all have the same port.
 /// - `poll`, `push`, `receive` and `event` are called in each pass while the member has a link that
 ///   is not released. Otherwise they are called from each `housekeep` until they run dry.

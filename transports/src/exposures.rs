@@ -1,0 +1,95 @@
+//! The owner's record of the memory that it has exposed on one link.
+
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use arrayvec::ArrayVec;
+use spinwire_core::fifo::{Claim, Ticket};
+use spinwire_core::transport::{Exposure, Revocation, Window};
+
+/// The most exposures on one link at a time. Further transfers go by frames.
+pub(crate) const EXPOSURES: usize = 256;
+
+/// The words that the peer sees, one for each exposure.
+pub(crate) type Claims = [Claim; EXPOSURES];
+
+/// The private half: nothing that the peer writes decides which entries are in use.
+pub(crate) struct Exposures {
+    entries: [Entry; EXPOSURES],
+    vacant: ArrayVec<u8, EXPOSURES>,
+}
+
+#[derive(Clone, Copy)]
+struct Entry {
+    ticket: Ticket,
+    open: bool,
+    start: usize,
+    len: usize,
+}
+
+impl Exposures {
+    pub(crate) fn new() -> Self {
+        let entry = Entry { ticket: Ticket::BEFORE_FIRST, open: false, start: 0, len: 0 };
+        Self { entries: [entry; EXPOSURES], vacant: (0..=u8::MAX).rev().collect() }
+    }
+
+    /// Puts `memory` on offer. The second word of the window's key is left to the caller.
+    pub(crate) fn open(
+        &mut self,
+        claims: &Claims,
+        memory: NonNull<[u8]>,
+        writable: bool,
+    ) -> Option<(Exposure, Window)> {
+        let index = self.vacant.pop()?;
+        let entry = &mut self.entries[usize::from(index)];
+        let ticket = claims[usize::from(index)].open(entry.ticket, writable);
+        let start = memory.as_ptr().expose_provenance();
+        *entry = Entry { ticket, open: true, start, len: memory.len() };
+        let key = [u64::from(ticket.0) << 32 | u64::from(index), 0];
+        Some((Exposure(index.into()), Window { address: start as u64, key }))
+    }
+
+    /// Takes an exposure back. A claim counts only if `peer_may_write`, which is asked last.
+    pub(crate) fn revoke(
+        &mut self,
+        claims: &Claims,
+        exposure: Exposure,
+        peer_may_write: impl FnOnce() -> bool,
+    ) -> Revocation {
+        let index = exposure.0 as usize;
+        let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.open) else {
+            return Revocation::Done { written: 0 };
+        };
+        let written = match claims[index].revoke(entry.ticket) {
+            Revocation::Done { written } => written.min(entry.len),
+            Revocation::Busy if peer_may_write() => return Revocation::Busy,
+            Revocation::Busy => 0,
+        };
+        entry.open = false;
+        self.vacant.push(index as u8);
+        Revocation::Done { written }
+    }
+
+    /// Whether the peer could still claim something for writing.
+    pub(crate) fn any_writable(&self) -> bool {
+        self.entries.iter().any(|entry| entry.open && entry.ticket.is_writable())
+    }
+
+    /// The addresses that a window of this table was last given for.
+    pub(crate) fn range(&self, window: &Window) -> Range<u64> {
+        let entry = &self.entries[usize::from(window.key[0] as u8)];
+        entry.start as u64..(entry.start + entry.len) as u64
+    }
+}
+
+/// The word that guards a window, and the value that it has while the window is on offer.
+pub(crate) fn claim_of<'a>(claims: &'a Claims, window: &Window) -> (&'a Claim, Ticket) {
+    (&claims[usize::from(window.key[0] as u8)], Ticket((window.key[0] >> 32) as u32))
+}
+
+/// Where `len` bytes, `offset` after a window's address, lie in `range`; if they all do.
+pub(crate) fn locate(range: Range<u64>, window: &Window, offset: u64, len: usize) -> Option<usize> {
+    let start = window.address.checked_add(offset)?;
+    let inside = start >= range.start && start.checked_add(len as u64)? <= range.end;
+    inside.then(|| (start - range.start) as usize)
+}

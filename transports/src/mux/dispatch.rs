@@ -1,0 +1,354 @@
+//! Passes each of the core's calls to the transport that it concerns.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+
+use spinwire_core::transport::{
+    Arrival, Exposure, Finish, Greeting, Header, LinkEvent, LinkId, Obstacle, Properties, Reach,
+    Refusal, Revocation, Routes, Target, Token, Transport, Window,
+};
+use spinwire_core::{Access, Atomic, Error};
+
+use super::Transports;
+use super::members::with;
+use crate::name::Name;
+use crate::settings::TransportKind;
+
+/// Evaluates `$body` with the transport that has the link, if one has.
+macro_rules! on {
+    ($self:ident, $link:expr, |$member:ident| $body:expr) => {
+        $self.owner($link).and_then(|kind| with!(&mut $self.members, kind, |$member| $body))
+    };
+}
+
+/// The slow halves of the calls that have a fast path.
+impl Transports {
+    #[inline(never)]
+    fn reserve_anywhere(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
+        on!(self, link, |member| member.reserve(link, len)).unwrap_or(Err(Refusal::Link))
+    }
+
+    #[inline(never)]
+    unsafe fn commit_anywhere(&mut self, link: LinkId, words: [u64; 3], len: usize, more: bool) {
+        // SAFETY: the promise made to `commit`.
+        unsafe { on!(self, link, |member| member.commit(link, Header(words), len, more)) };
+    }
+
+    #[inline(never)]
+    fn send_anywhere(
+        &mut self,
+        link: LinkId,
+        words: [u64; 3],
+        body: &[u8],
+        more: bool,
+    ) -> Result<(), Refusal> {
+        on!(self, link, |member| member.send(link, Header(words), body, more))
+            .unwrap_or(Err(Refusal::Link))
+    }
+
+    #[inline(never)]
+    fn consume_anywhere(&mut self, link: LinkId) {
+        on!(self, link, |member| member.consume(link));
+    }
+}
+
+// SAFETY: each call about a link goes unchanged to the one transport that has it, whose promises hold.
+unsafe impl Transport for Transports {
+    type Name = Name;
+
+    fn routes(&self) -> Routes {
+        self.routes
+    }
+
+    fn route_name(&self, target: &Target<Name>, route: u8) -> Option<&'static str> {
+        self.way(target, route).map(|way| way.kind.name())
+    }
+
+    fn connect(&mut self, link: LinkId, target: &Target<Name>, route: u8) -> Result<(), Error> {
+        let way = self.way(target, route).ok_or(Error::Unreachable)?;
+        let (target, route) = way.route?;
+        with!(&mut self.members, way.kind, |member| member.connect(link, &target, route))
+            .unwrap_or(Err(Error::Unreachable))?;
+        self.assign(link, way.kind);
+        Ok(())
+    }
+
+    fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        self.listen_everywhere(listener, name)
+    }
+
+    fn unlisten(&mut self, listener: u32) {
+        for kind in self.open {
+            with!(&mut self.members, kind, |member| member.unlisten(listener));
+        }
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        with!(&mut self.members, self.speaker, |member| member.accept(link));
+        if let Some(link) = link {
+            self.assign(link, self.speaker);
+        }
+    }
+
+    fn properties(&self, link: LinkId) -> Properties {
+        self.owner(link)
+            .and_then(|kind| with!(&self.members, kind, |member| member.properties(link)))
+            .unwrap_or(Properties::new("none", Properties::MIN_BODY))
+    }
+
+    fn greet(
+        &mut self,
+        link: LinkId,
+        role: Greeting,
+        header: Header,
+        body: &[u8],
+    ) -> Result<(), Refusal> {
+        on!(self, link, |member| member.greet(link, role, header, body))
+            .unwrap_or(Err(Refusal::Link))
+    }
+
+    fn close(&mut self, link: LinkId) {
+        on!(self, link, |member| member.close(link));
+    }
+
+    fn release(&mut self, link: LinkId) -> bool {
+        let released = on!(self, link, |member| member.release(link)).unwrap_or(true);
+        if released {
+            self.unassign(link);
+        }
+        released
+    }
+
+    #[inline(always)]
+    fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
+        if let Some(shm) = &mut self.members.shm
+            && let Some(room) = shm.reserve_known(link, len)
+        {
+            return Ok(room);
+        }
+        self.reserve_anywhere(link, len)
+    }
+
+    #[inline(always)]
+    unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, more: bool) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(shm) = &mut self.members.shm
+                && shm.commit_own(link, header, len)
+            {
+                return;
+            }
+            self.commit_anywhere(link, header.0, len, more);
+        }
+    }
+
+    #[inline(always)]
+    fn send(
+        &mut self,
+        link: LinkId,
+        header: Header,
+        body: &[u8],
+        more: bool,
+    ) -> Result<(), Refusal> {
+        if let Some(shm) = &mut self.members.shm
+            && shm.send_known(link, header, body)
+        {
+            return Ok(());
+        }
+        self.send_anywhere(link, header.0, body, more)
+    }
+
+    unsafe fn send_gathered(
+        &mut self,
+        link: LinkId,
+        header: Header,
+        body: NonNull<[u8]>,
+        token: Token,
+    ) -> Result<Finish, Refusal> {
+        // SAFETY: the caller's promise.
+        unsafe { on!(self, link, |member| member.send_gathered(link, header, body, token)) }
+            .unwrap_or(Err(Refusal::Link))
+    }
+
+    #[inline(always)]
+    fn push(&mut self) {
+        if !self.turns.active.is_empty() {
+            self.push_others();
+        }
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, now_ns: u64) {
+        if let Some(shm) = &mut self.members.shm {
+            shm.poll(now_ns);
+        }
+        if !self.turns.active.is_empty() {
+            self.poll_others(now_ns);
+        }
+    }
+
+    #[inline(always)]
+    fn receive(&mut self) -> Option<Arrival> {
+        if !self.turns.active.is_empty() {
+            return self.receive_in_turn();
+        }
+        self.members.shm.as_mut()?.receive()
+    }
+
+    #[inline(always)]
+    fn consume(&mut self, link: LinkId) {
+        // Shared memory has nothing to do here.
+        if !self.turns.active.is_empty() {
+            self.consume_anywhere(link);
+        }
+    }
+
+    unsafe fn receive_into(&mut self, link: LinkId, destination: NonNull<[u8]>) -> Finish {
+        // SAFETY: the caller's promise.
+        unsafe { on!(self, link, |member| member.receive_into(link, destination)) }
+            .unwrap_or(Finish::Now)
+    }
+
+    #[inline(always)]
+    fn event(&mut self) -> Option<LinkEvent> {
+        if !self.turns.active.is_empty() {
+            return self.event_in_turn();
+        }
+        let event = self.members.shm.as_mut()?.event()?;
+        self.speaker = TransportKind::Shm;
+        Some(event)
+    }
+
+    fn housekeep(&mut self, now_ns: u64) {
+        self.keep_house(now_ns);
+    }
+
+    fn deadline_ns(&self) -> Option<u64> {
+        self.open
+            .filter_map(|kind| with!(&self.members, kind, |member| member.deadline_ns())?)
+            .min()
+    }
+
+    fn arm(&mut self) -> bool {
+        let busy = { self.open }
+            .find(|&kind| with!(&mut self.members, kind, |member| member.arm()) == Some(false));
+        busy.inspect(|&kind| self.turns.stir(kind)).is_none()
+    }
+
+    fn disarm(&mut self) {
+        for kind in self.open {
+            with!(&mut self.members, kind, |member| member.disarm());
+        }
+    }
+
+    unsafe fn expose(
+        &mut self,
+        link: LinkId,
+        memory: NonNull<[u8]>,
+        writable: bool,
+    ) -> Option<(Exposure, Window)> {
+        // SAFETY: the caller's promise.
+        unsafe { on!(self, link, |member| member.expose(link, memory, writable))? }
+    }
+
+    fn revoke(&mut self, link: LinkId, exposure: Exposure) -> Revocation {
+        on!(self, link, |member| member.revoke(link, exposure))
+            .unwrap_or(Revocation::Done { written: 0 })
+    }
+
+    unsafe fn read(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        offset: u64,
+        destination: NonNull<[u8]>,
+        token: Token,
+    ) -> Result<Finish, Obstacle> {
+        // SAFETY: the caller's promise.
+        unsafe { on!(self, link, |member| member.read(link, window, offset, destination, token)) }
+            .unwrap_or(Err(Obstacle::Unable))
+    }
+
+    unsafe fn write(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        offset: u64,
+        source: NonNull<[u8]>,
+        token: Token,
+    ) -> Result<Finish, Obstacle> {
+        // SAFETY: the caller's promise.
+        unsafe { on!(self, link, |member| member.write(link, window, offset, source, token)) }
+            .unwrap_or(Err(Obstacle::Unable))
+    }
+
+    fn atomic(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        offset: u64,
+        operation: Atomic,
+        token: Token,
+    ) -> Result<(), Obstacle> {
+        on!(self, link, |member| member.atomic(link, window, offset, operation, token))
+            .unwrap_or(Err(Obstacle::Unable))
+    }
+
+    unsafe fn register(
+        &mut self,
+        region: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<(), Error> {
+        for kind in self.open {
+            // SAFETY: the caller's promise.
+            let result = unsafe {
+                with!(&mut self.members, kind, |member| member.register(region, memory, access))
+            };
+            if let Some(Err(error)) = result {
+                for earlier in self.open.take_while(|&earlier| earlier != kind) {
+                    with!(&mut self.members, earlier, |member| member.deregister(region));
+                }
+                return Err(error);
+            }
+        }
+        Ok(())
+    }
+
+    fn deregister(&mut self, region: u32) {
+        for kind in self.open {
+            with!(&mut self.members, kind, |member| member.deregister(region));
+        }
+    }
+
+    fn share(&mut self, link: LinkId, region: u32) -> Option<(Window, Access)> {
+        on!(self, link, |member| member.share(link, region))?
+    }
+
+    fn attach(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        len: usize,
+        access: Access,
+    ) -> Option<Reach> {
+        on!(self, link, |member| member.attach(link, window, len, access))?
+    }
+
+    fn detach(&mut self, link: LinkId, window: &Window) {
+        on!(self, link, |member| member.detach(link, window));
+    }
+
+    fn device_atomic(
+        &mut self,
+        region: u32,
+        offset: u64,
+        operation: Atomic,
+    ) -> Option<Result<u64, Error>> {
+        { self.open }.find_map(|kind| {
+            with!(&mut self.members, kind, |member| member
+                .device_atomic(region, offset, operation))?
+        })
+    }
+}

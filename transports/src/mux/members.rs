@@ -1,0 +1,50 @@
+//! The list of built-in transports. A new one is a line in each of the three places below.
+
+use spinwire_core::Error;
+
+use super::Member;
+use crate::loopback::Loopback;
+use crate::settings::{Settings, TransportKind};
+use crate::shm::Shm;
+use crate::tcp::Tcp;
+use crate::udp::Udp;
+
+/// Each transport that is open.
+#[derive(Default)]
+pub(super) struct Members {
+    pub(super) shm: Option<Shm>,
+    pub(super) loopback: Option<Loopback>,
+    pub(super) tcp: Option<Box<Tcp>>,
+    pub(super) udp: Option<Box<Udp>>,
+}
+
+impl Members {
+    pub(super) fn open(&mut self, kind: TransportKind, settings: &Settings) -> Result<(), Error> {
+        match kind {
+            TransportKind::Loopback => self.loopback = Some(Loopback::open(settings)?),
+            TransportKind::Shm => self.shm = Some(Shm::open(settings)?),
+            TransportKind::Tcp => self.tcp = Some(Box::new(Tcp::open(settings)?)),
+            TransportKind::Udp => self.udp = Some(Box::new(Udp::open(settings)?)),
+            #[allow(unreachable_patterns)]
+            _ => return Err(Error::Unavailable("this transport is not built in")),
+        }
+        Ok(())
+    }
+}
+
+/// Evaluates `$body` with the transport of that kind, if it is open. No call is virtual.
+macro_rules! with {
+    ($members:expr, $kind:expr, |$member:ident| $body:expr) => {{
+        use $crate::mux::members::Members;
+        use $crate::settings::TransportKind as Kind;
+        match ($kind, $members) {
+            (Kind::Loopback, Members { loopback: Some($member), .. }) => Some($body),
+            (Kind::Shm, Members { shm: Some($member), .. }) => Some($body),
+            (Kind::Tcp, Members { tcp: Some($member), .. }) => Some($body),
+            (Kind::Udp, Members { udp: Some($member), .. }) => Some($body),
+            _ => None,
+        }
+    }};
+}
+
+pub(super) use with;

@@ -1,0 +1,148 @@
+//! Copies that bypass the ring: through a mapped segment if there is one, or else by the kernel.
+
+#![allow(unsafe_code)]
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
+
+use spinwire_core::Access;
+use spinwire_core::transport::{Exposure, Reach, Revocation, Window};
+use spinwire_linux::{Errno, read_process, write_process};
+
+use super::link::{Link, State};
+use super::pair::Side;
+use super::peer::Peer;
+use crate::exposures::claim_of;
+use crate::regions::Region;
+use crate::shareable::Allocator;
+
+/// In the second word of a window's key: the memory is in no segment.
+const NO_SEGMENT: u64 = 0;
+
+impl Link {
+    pub(super) fn expose(
+        &mut self,
+        allocator: &Allocator,
+        memory: NonNull<[u8]>,
+        writable: bool,
+    ) -> Option<(Exposure, Window)> {
+        let segment = allocator.segment_of(memory).filter(|segment| self.peer.lend(segment));
+        if segment.is_none() && self.pair.theirs().cannot_copy.load(Relaxed) != 0 {
+            return None;
+        }
+        let claims = &self.pair.own().claims;
+        let (exposure, mut window) = self.peer.exposures.open(claims, memory, writable)?;
+        window.key[1] = segment.map_or(NO_SEGMENT, |segment| segment.id);
+        Some((exposure, window))
+    }
+
+    pub(super) fn revoke(&mut self, exposure: Exposure) -> Revocation {
+        // A worker that is being dropped does no housekeeping, so a closed link asks the kernel.
+        let may_write = match self.state {
+            State::Closed => self.peer.is_present() != Some(false),
+            _ => !self.peer.has_left,
+        };
+        self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write)
+    }
+
+    /// # Safety
+    ///
+    /// `destination` is writable.
+    pub(super) unsafe fn read(
+        &mut self,
+        window: &Window,
+        offset: u64,
+        destination: NonNull<[u8]>,
+    ) -> bool {
+        let (peer, own) = (&mut *self.peer, self.pair.own());
+        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
+        claim.read(ticket, || match mapped(peer, window, offset, destination.len()) {
+            Some(source) => {
+                // SAFETY: the source is mapped for this length; the caller vouches for the rest.
+                unsafe { source.copy_to(destination.cast(), destination.len()) };
+                true
+            }
+            None => by_kernel(peer, own, |pid| {
+                // SAFETY: the caller's promise.
+                unsafe { read_process(pid, window.address.wrapping_add(offset), destination) }
+            }),
+        })
+    }
+
+    /// # Safety
+    ///
+    /// `source` is readable.
+    pub(super) unsafe fn write(
+        &mut self,
+        window: &Window,
+        offset: u64,
+        source: NonNull<[u8]>,
+    ) -> bool {
+        let (peer, own, len) = (&mut *self.peer, self.pair.own(), source.len());
+        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
+        claim.write(ticket, offset, len as u64, || match mapped(peer, window, offset, len) {
+            Some(destination) => {
+                // SAFETY: the destination is mapped for this length, and is claimed.
+                unsafe { destination.copy_from(source.cast(), len) };
+                true
+            }
+            None => by_kernel(peer, own, |pid| {
+                // SAFETY: the caller keeps the source readable, and the destination is claimed.
+                unsafe { write_process(pid, window.address.wrapping_add(offset), source) }
+            }),
+        })
+    }
+
+    /// Only a region in a segment is shared. The core reaches any other by frames.
+    pub(super) fn share(
+        &mut self,
+        allocator: &Allocator,
+        region: Region,
+    ) -> Option<(Window, Access)> {
+        let segment = allocator.segment_of(region.memory).filter(|found| self.peer.lend(found))?;
+        self.peer.may_hold_region |= region.access.intersects(Access::WRITE | Access::ATOMIC);
+        let address = region.memory.addr().get() as u64;
+        Some((Window { address, key: [0, segment.id] }, region.access))
+    }
+
+    pub(super) fn attach(&mut self, window: &Window, len: usize, access: Access) -> Option<Reach> {
+        let start = mapped(&mut self.peer, window, 0, len)?;
+        // The core judges an atomic's alignment by the window's address.
+        if !(start.addr().get() as u64 ^ window.address).is_multiple_of(8) {
+            return None;
+        }
+        self.peer.borrowed.pin(window.key[1]);
+        Some(Reach { mapped: Some(start), access })
+    }
+}
+
+/// The peer passes a segment before any frame names it, but housekeeping may not have read it yet.
+fn mapped(peer: &mut Peer, window: &Window, offset: u64, len: usize) -> Option<NonNull<u8>> {
+    if window.key[1] == NO_SEGMENT {
+        return None;
+    }
+    peer.borrowed.find(window, offset, len).or_else(|| {
+        peer.read_notes();
+        peer.borrowed.find(window, offset, len)
+    })
+}
+
+fn by_kernel(
+    peer: &mut Peer,
+    own: &Side,
+    copy: impl FnOnce(u32) -> spinwire_linux::Result<()>,
+) -> bool {
+    // A dead peer's number may belong to another process by now.
+    let Some(pid) = peer.pid.filter(|_| peer.is_present() == Some(true)) else { return false };
+    match copy(pid).map_err(spinwire_linux::Error::errno) {
+        Ok(()) => true,
+        // These are about one range or one moment. Any other refusal would be repeated.
+        Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
+        Err(errno) => {
+            log::info!("cannot copy between processes ({errno}); large messages use the ring");
+            peer.pid = None;
+            own.cannot_copy.store(1, Relaxed);
+            false
+        }
+    }
+}

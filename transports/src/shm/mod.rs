@@ -1,0 +1,345 @@
+//! `shm`: a ring in shared memory for each direction of each pair of workers on one host.
+//!
+//! A Unix socket sets the link up, and then only wakes a sleeper, passes segments and hangs up.
+//! Dropping any of this only closes and unmaps, so a forked child may drop its copy.
+
+#![allow(unsafe_code)]
+
+mod bulk;
+mod door;
+mod handshake;
+mod link;
+mod lobby;
+mod pair;
+mod peer;
+mod polling;
+mod segments;
+#[cfg(test)]
+mod tests;
+mod watch;
+mod wiring;
+
+use std::collections::VecDeque;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::ptr::NonNull;
+
+use spinwire_core::fifo::{Geometry, PushError};
+use spinwire_core::transport::{
+    Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, Properties, Reach, Refusal,
+    Revocation, Routes, Target, Token, Transport, Window,
+};
+use spinwire_core::{Access, Error};
+use spinwire_linux::Epoll;
+
+use self::handshake::Identity;
+use self::link::Links;
+use self::lobby::{Lobby, Offer};
+use self::pair::Bell;
+pub(crate) use self::pair::geometry;
+use self::polling::{CORRUPT, Turns};
+use crate::mux::Member;
+use crate::name::Name;
+use crate::regions::Regions;
+use crate::settings::Settings;
+use crate::shareable::Allocator;
+use crate::system::system;
+
+pub(crate) struct Shm {
+    links: Links,
+    turns: Turns,
+    bell: Bell,
+    /// Links that refused a send, or whose peer has left.
+    waiting: Vec<LinkId>,
+    events: VecDeque<LinkEvent>,
+    lobby: Lobby,
+    /// The connection that was last reported as incoming.
+    offered: Option<Offer>,
+    identity: Identity,
+    epoll: Epoll,
+    /// The last sleep's.
+    epoch: u32,
+    /// The link that the sweep looked at last.
+    swept: usize,
+    active_until_ns: u64,
+    pub(crate) allocator: Allocator,
+    withdrawals_due: bool,
+    regions: Regions,
+}
+
+// SAFETY: the pointers lead into mappings that move with the value, or to the worker's regions.
+unsafe impl Send for Shm {}
+
+fn properties(geometry: Geometry) -> Properties {
+    let mut properties = Properties::new("shm", geometry.max_body());
+    properties.delivers_on_commit = true;
+    properties.eager_limit = geometry.max_body().max(8 * 1024);
+    properties.expose_from = 16 * 1024;
+    properties.share_copy_from = 32 * 1024;
+    properties.shares_regions = true;
+    properties
+}
+
+impl Shm {
+    /// Whether a frame has arrived lately.
+    pub(crate) fn is_active(&self, now_ns: u64) -> bool {
+        now_ns < self.active_until_ns
+    }
+
+    /// The fast path of `reserve`: `None` unless the link is of this transport, and has room.
+    #[inline(always)]
+    pub(crate) fn reserve_known(&mut self, link: LinkId, len: usize) -> Option<NonNull<u8>> {
+        self.links.get_mut(link)?.pair.producer.reserve_known(len)
+    }
+
+    /// `commit`, if the link is of this transport.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Transport::commit`].
+    #[inline(always)]
+    pub(crate) unsafe fn commit_own(&mut self, link: LinkId, header: Header, len: usize) -> bool {
+        let Some(link) = self.links.get_mut(link) else { return false };
+        // SAFETY: the caller's promise.
+        unsafe { link.pair.producer.commit(header, len) };
+        link.announce_frame();
+        true
+    }
+
+    /// The fast path of `send`: `false` unless the link is of this transport, and has room.
+    #[inline(always)]
+    pub(crate) fn send_known(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
+        let Some(link) = self.links.get_mut(link) else { return false };
+        let sent = link.pair.producer.push_known(header, body);
+        if sent {
+            link.announce_frame();
+        }
+        sent
+    }
+}
+
+impl Member for Shm {
+    fn open(settings: &Settings) -> Result<Self, Error> {
+        let (bell, bell_file) = Bell::create()?;
+        let identity = Identity::new(settings, bell_file)?;
+        let epoll = Epoll::new().map_err(system)?;
+        let timeout_ns = settings.handshake_timeout.as_nanos().try_into().unwrap_or(u64::MAX);
+        let mut lobby = Lobby::new(timeout_ns);
+        let own = Target::Worker(settings.worker, Routes::NONE);
+        door::with_address(&own, |address| lobby.open_door(&epoll, None, address))?;
+        // Both are filled once, so that their pages are present.
+        let mut waiting = vec![LinkId(u32::MAX); settings.links];
+        let mut events = VecDeque::from(vec![LinkEvent::Up(LinkId(0)); 2 * settings.links]);
+        waiting.clear();
+        events.clear();
+        Ok(Self {
+            links: Links::new(settings.links),
+            turns: Turns::new(settings.links),
+            bell,
+            waiting,
+            events,
+            lobby,
+            offered: None,
+            identity,
+            epoll,
+            epoch: u32::MAX - 2,
+            swept: 0,
+            active_until_ns: 0,
+            allocator: Allocator::default(),
+            withdrawals_due: false,
+            regions: Regions::default(),
+        })
+    }
+
+    fn limits(&self) -> Properties {
+        properties(self.identity.geometry)
+    }
+
+    fn descriptor(&self) -> BorrowedFd<'_> {
+        self.epoll.as_fd()
+    }
+
+    fn serve_descriptor(&mut self, now_ns: u64) {
+        self.serve_ready(now_ns);
+    }
+}
+
+// SAFETY: slots and bodies lie in a link's mapping, which lasts until `release`, and a body's room
+// is freed only when the next frame is asked for. Copies end before they return. A claim word guards
+// each exposure, and `release` waits for a peer that could still write. An attached region pins its
+// segment.
+unsafe impl Transport for Shm {
+    type Name = Name;
+
+    fn route_name(&self, _target: &Target<Name>, route: u8) -> Option<&'static str> {
+        (route == 0).then_some("shm")
+    }
+
+    fn connect(&mut self, link: LinkId, target: &Target<Name>, _route: u8) -> Result<(), Error> {
+        self.dial(link, target)
+    }
+
+    fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        if name.socket_addr().is_some_and(|address| address.port() == 0) {
+            return Err(Error::Unavailable("only a network transport can pick a port"));
+        }
+        door::with_address(&Target::Listener(*name), |address| {
+            self.lobby.open_door(&self.epoll, Some(listener), address).map(|()| *name)
+        })
+    }
+
+    fn unlisten(&mut self, listener: u32) {
+        self.lobby.close_door(&self.epoll, listener);
+    }
+
+    fn accept(&mut self, link: Option<LinkId>) {
+        if let (Some(offer), Some(link)) = (self.offered.take(), link) {
+            self.admit(link, offer);
+        }
+    }
+
+    fn properties(&self, link: LinkId) -> Properties {
+        let geometry = self.links.get(link).map(|link| link.pair.producer.geometry());
+        properties(geometry.unwrap_or(self.identity.geometry))
+    }
+
+    fn close(&mut self, link: LinkId) {
+        self.hang_up(link);
+    }
+
+    fn release(&mut self, link: LinkId) -> bool {
+        self.free(link)
+    }
+
+    fn reserve(&mut self, id: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
+        let link = self.links.get_mut(id).ok_or(Refusal::Link)?;
+        match link.pair.producer.reserve(len) {
+            Ok(room) => return Ok(room),
+            Err(PushError::Full) if link.refused_len.replace(len).is_some() => {}
+            Err(PushError::Full) => self.wait_on(id),
+            Err(PushError::TooLong) => self.take_down(id, Error::Invalid("a frame is too long")),
+            Err(PushError::Corrupt) => self.take_down(id, CORRUPT),
+        }
+        Err(Refusal::Link)
+    }
+
+    unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, _more: bool) {
+        // SAFETY: the caller's promise.
+        unsafe { self.commit_own(link, header, len) };
+    }
+
+    #[inline(always)]
+    fn poll(&mut self, _now_ns: u64) {
+        self.begin_pass();
+    }
+
+    #[inline(always)]
+    fn receive(&mut self) -> Option<Arrival> {
+        self.next_frame()
+    }
+
+    /// Room is freed a batch at a time, by `receive`.
+    #[inline(always)]
+    fn consume(&mut self, _link: LinkId) {}
+
+    #[inline(always)]
+    fn event(&mut self) -> Option<LinkEvent> {
+        if self.events.len() | self.lobby.offers.len() == 0 { None } else { self.next_event() }
+    }
+
+    fn housekeep(&mut self, now_ns: u64) {
+        self.lobby.housekeep(&self.epoll, now_ns);
+        self.cool_and_sweep(now_ns);
+        self.reclaim_segments();
+    }
+
+    fn deadline_ns(&self) -> Option<u64> {
+        self.lobby.deadline_ns()
+    }
+
+    fn arm(&mut self) -> bool {
+        self.identity.may_sleep && self.prepare_sleep()
+    }
+
+    fn disarm(&mut self) {
+        self.bell.disarm();
+    }
+
+    unsafe fn expose(
+        &mut self,
+        link: LinkId,
+        memory: NonNull<[u8]>,
+        writable: bool,
+    ) -> Option<(Exposure, Window)> {
+        self.links.get_mut(link)?.expose(&self.allocator, memory, writable)
+    }
+
+    fn revoke(&mut self, link: LinkId, exposure: Exposure) -> Revocation {
+        self.links
+            .get_mut(link)
+            .map_or(Revocation::Done { written: 0 }, |link| link.revoke(exposure))
+    }
+
+    unsafe fn read(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        offset: u64,
+        destination: NonNull<[u8]>,
+        _token: Token,
+    ) -> Result<Finish, Obstacle> {
+        let link = self.links.get_mut(link).ok_or(Obstacle::Unable)?;
+        // SAFETY: the caller's promise.
+        let copied = unsafe { link.read(window, offset, destination) };
+        copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
+    }
+
+    unsafe fn write(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        offset: u64,
+        source: NonNull<[u8]>,
+        _token: Token,
+    ) -> Result<Finish, Obstacle> {
+        // After `close`, the peer no longer waits for this side's claims.
+        let link =
+            self.links.get_mut(link).filter(|link| link.is_live()).ok_or(Obstacle::Unable)?;
+        // SAFETY: the caller's promise.
+        let copied = unsafe { link.write(window, offset, source) };
+        copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
+    }
+
+    unsafe fn register(
+        &mut self,
+        region: u32,
+        memory: NonNull<[u8]>,
+        access: Access,
+    ) -> Result<(), Error> {
+        self.regions.insert(region, memory, access);
+        Ok(())
+    }
+
+    fn deregister(&mut self, region: u32) {
+        self.regions.remove(region);
+    }
+
+    fn share(&mut self, link: LinkId, region: u32) -> Option<(Window, Access)> {
+        self.links.get_mut(link)?.share(&self.allocator, self.regions.get(region)?)
+    }
+
+    fn attach(
+        &mut self,
+        link: LinkId,
+        window: &Window,
+        len: usize,
+        access: Access,
+    ) -> Option<Reach> {
+        self.links.get_mut(link)?.attach(window, len, access)
+    }
+
+    fn detach(&mut self, link: LinkId, window: &Window) {
+        if let Some(link) = self.links.get_mut(link) {
+            link.peer.borrowed.unpin(window.key[1]);
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! The memory that two workers share, and each side's view of it.
+
+#![allow(unsafe_code)]
+
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+
+use spinwire_core::Error;
+use spinwire_core::fifo::{
+    Attention, Consumer, Doorbell, Geometry, LINE_BYTES, Line, Producer, RingMemory, Ringer,
+};
+use spinwire_linux::{Mapping, MemoryFile};
+
+use crate::exposures::Claims;
+use crate::system::system;
+
+const LONGEST_BODY_BYTES: usize = 16 * 1024;
+/// Room beside a body of a round size, for an active message's header.
+const BODY_SLACK_BYTES: usize = 128;
+
+/// The rings that a pair of settings stands for.
+pub(crate) fn geometry(slots: usize, bytes: usize) -> Result<Geometry, Error> {
+    if !slots.is_power_of_two() || !(8..=1 << 16).contains(&slots) {
+        return Err(Error::Invalid("`ring_slots` must be a power of two from 8 to 65,536"));
+    }
+    if !bytes.is_power_of_two() || !(4 << 10..=64 << 20).contains(&bytes) {
+        return Err(Error::Invalid("`ring_bytes` must be a power of two from 4 KiB to 64 MiB"));
+    }
+    Geometry::new(slots, bytes, (bytes / 4).min(LONGEST_BODY_BYTES) + BODY_SLACK_BYTES)
+}
+
+/// What one side of a pair shows the other. Its incoming ring follows it in memory.
+#[repr(C)]
+pub(super) struct Side {
+    pub(super) attention: Attention,
+    /// Set once the kernel has refused this side a copy between processes.
+    pub(super) cannot_copy: AtomicU32,
+    pub(super) claims: Claims,
+}
+
+fn side_bytes(geometry: Geometry) -> usize {
+    (size_of::<Side>() + geometry.lines() * LINE_BYTES).next_multiple_of(align_of::<Side>())
+}
+
+/// The size of a pair's memory file.
+pub(super) fn pair_bytes(geometry: Geometry) -> usize {
+    2 * side_bytes(geometry)
+}
+
+/// A mapped doorbell: this worker's, or a peer's.
+pub(super) struct Bell(Mapping);
+
+impl Bell {
+    pub(super) fn create() -> Result<(Self, MemoryFile), Error> {
+        let file =
+            MemoryFile::create(c"spinwire-doorbell", size_of::<Doorbell>()).map_err(system)?;
+        Ok((Self::map(&file)?, file))
+    }
+
+    pub(super) fn map(file: &MemoryFile) -> Result<Self, Error> {
+        if file.size() != size_of::<Doorbell>() {
+            return Err(Error::Protocol("its doorbell has the wrong size"));
+        }
+        Mapping::shared(file).map(Self).map_err(system)
+    }
+}
+
+impl Deref for Bell {
+    type Target = Doorbell;
+
+    #[inline]
+    fn deref(&self) -> &Doorbell {
+        // SAFETY: the mapping has a doorbell's size, and any bytes are valid for its atomics.
+        unsafe { self.0.start().cast().as_ref() }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Role {
+    Client,
+    Server,
+}
+
+/// How a peer wants to be called.
+pub(super) struct Calling {
+    pub(super) bell: Bell,
+    pub(super) group: usize,
+    pub(super) may_sleep: bool,
+}
+
+/// One side's view of a pair. Each `'static` stands for the life of the mappings beside it, so
+/// these fields must not be moved out.
+#[repr(C)]
+pub(super) struct Pair {
+    pub(super) producer: Producer<RingMemory<'static>>,
+    pub(super) ringer: Ringer<'static>,
+    pub(super) consumer: Consumer<RingMemory<'static>>,
+    own: NonNull<Side>,
+    theirs: NonNull<Side>,
+    _mappings: (Mapping, Bell),
+}
+
+impl Pair {
+    pub(super) fn map(
+        file: &MemoryFile,
+        geometry: Geometry,
+        role: Role,
+        peer: Calling,
+    ) -> Result<Self, Error> {
+        if file.size() != pair_bytes(geometry) {
+            return Err(Error::Protocol("its rings have the wrong size"));
+        }
+        let mapping = Mapping::shared(file).map_err(system)?;
+        // SAFETY: the mapping holds two sides, each followed by its ring. It began as zeros, and
+        // any bytes are valid for a side's atomics. The two roles take opposite ends of each ring.
+        // Both mappings move into the value that holds the views, and mapped memory does not move.
+        unsafe {
+            let first = mapping.start().cast::<Side>();
+            let second = first.byte_add(side_bytes(geometry));
+            let (own, theirs) = match role {
+                Role::Client => (first, second),
+                Role::Server => (second, first),
+            };
+            let ring = |side: NonNull<Side>| RingMemory::new(side.add(1).cast::<Line>(), geometry);
+            let (bell, attention) = (NonNull::from(&*peer.bell), &theirs.as_ref().attention);
+            Ok(Self {
+                producer: Producer::new(ring(theirs)),
+                ringer: Ringer::new(bell.as_ref(), attention, peer.group, peer.may_sleep),
+                consumer: Consumer::new(ring(own)),
+                own,
+                theirs,
+                _mappings: (mapping, peer.bell),
+            })
+        }
+    }
+
+    pub(super) fn own(&self) -> &Side {
+        // SAFETY: the side is in this value's mapping.
+        unsafe { self.own.as_ref() }
+    }
+
+    pub(super) fn theirs(&self) -> &Side {
+        // SAFETY: as in `own`.
+        unsafe { self.theirs.as_ref() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pair_fits_the_memory_that_the_manual_states() {
+        assert!(pair_bytes(geometry(128, 128 << 10).unwrap()) <= 320 << 10);
+        assert!(pair_bytes(geometry(32, 8 << 10).unwrap()) <= 36 << 10);
+        assert!(geometry(8, 4 << 10).unwrap().max_body() >= 1024);
+    }
+}

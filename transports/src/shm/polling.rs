@@ -1,0 +1,231 @@
+//! Which rings are polled, and whose turn it is.
+//!
+//! Rings that were active lately are hot, and are polled in each pass. An idle one cools for a
+//! housekeeping period, in which its sender learns to ring the doorbell, and then costs nothing.
+
+use spinwire_core::Error;
+use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS, PushError};
+use spinwire_core::transport::{Arrival, LinkEvent, LinkId};
+
+use super::Shm;
+use super::link::{Link, State};
+
+/// With so few links, polling them all costs less than a doorbell adds to a message after a pause.
+const ALWAYS_HOT: usize = 4;
+/// How many links each housekeeping looks at, in case a doorbell was missed.
+const SWEEP_LINKS: usize = 16;
+
+/// How long after its last frame the transport counts as active.
+const ACTIVE_NS: u64 = 10_000_000;
+
+pub(super) const CORRUPT: Error = Error::Protocol("it has damaged the shared ring");
+
+/// The hot rings, served round-robin. A pass that ends early resumes where it stopped.
+pub(super) struct Turns {
+    hot: Vec<LinkId>,
+    cursor: usize,
+    /// A copy of the link at the cursor.
+    current: LinkId,
+    /// How many rings have yet to finish their turn in this pass.
+    left: usize,
+}
+
+impl Turns {
+    pub(super) fn new(capacity: usize) -> Self {
+        // Filled once, so that its pages are present.
+        let mut hot = vec![LinkId(u32::MAX); capacity];
+        hot.clear();
+        Self { hot, cursor: 0, current: LinkId(u32::MAX), left: 0 }
+    }
+
+    #[inline(always)]
+    fn move_to(&mut self, cursor: usize) {
+        self.cursor = if cursor < self.hot.len() { cursor } else { 0 };
+        self.current = self.hot.get(self.cursor).copied().unwrap_or(LinkId(u32::MAX));
+    }
+
+    #[inline(always)]
+    fn advance(&mut self) {
+        self.left -= 1;
+        if self.hot.len() > 1 {
+            self.move_to(self.cursor + 1);
+        }
+    }
+
+    fn insert(&mut self, link: LinkId) {
+        self.hot.push(link);
+        self.move_to(self.cursor);
+    }
+
+    fn retain(&mut self, keep: impl FnMut(&LinkId) -> bool) {
+        self.hot.retain(keep);
+        self.left = self.left.min(self.hot.len());
+        self.move_to(self.hot.iter().position(|&link| link == self.current).unwrap_or(self.cursor));
+    }
+}
+
+impl Shm {
+    #[inline(always)]
+    pub(super) fn begin_pass(&mut self) {
+        if self.bell.is_rung() || !self.waiting.is_empty() {
+            self.attend();
+        }
+        self.turns.left = self.turns.hot.len();
+    }
+
+    #[inline(always)]
+    pub(super) fn next_frame(&mut self) -> Option<Arrival> {
+        while self.turns.left != 0 {
+            let id = self.turns.current;
+            let link = self.links.get_mut(id)?;
+            match link.pair.consumer.take() {
+                Ok(Some(frame)) => {
+                    let (header, len, body) = (frame.header, frame.len, Some(frame.body));
+                    return Some(Arrival { link: id, header, len, body });
+                }
+                Ok(None) => {
+                    link.end_batch();
+                    self.turns.advance();
+                }
+                Err(Corrupt) => self.take_down(id, CORRUPT),
+            }
+        }
+        None
+    }
+
+    #[inline(never)]
+    fn attend(&mut self) {
+        if self.bell.is_rung() {
+            let mut groups = 0u64;
+            self.bell.answer(|group| groups |= 1 << group);
+            for group in (0..DOORBELL_GROUPS).filter(|group| groups >> group & 1 != 0) {
+                for index in (group..self.links.capacity()).step_by(DOORBELL_GROUPS) {
+                    self.heat_if_active(LinkId(index as u32));
+                }
+            }
+        }
+        let mut index = 0;
+        while let Some(&id) = self.waiting.get(index) {
+            if self.still_waits(id) {
+                index += 1;
+            } else {
+                self.waiting.swap_remove(index);
+            }
+        }
+    }
+
+    /// Watches a link in each pass: for room, or for the last frame of a peer that has left.
+    pub(super) fn wait_on(&mut self, id: LinkId) {
+        if !self.waiting.contains(&id) {
+            self.waiting.push(id);
+        }
+    }
+
+    fn still_waits(&mut self, id: LinkId) -> bool {
+        let Some(link) = self.links.get_mut(id).filter(|link| link.is_live()) else { return false };
+        if link.peer.has_left {
+            if !link.pair.consumer.is_empty() {
+                self.heat_if_active(id);
+                return true;
+            }
+            self.take_down(id, Error::PeerLost);
+            return false;
+        }
+        let Some(len) = link.refused_len else { return false };
+        // The consumer frees whole batches, so room comes in useful amounts.
+        match link.pair.producer.reserve(len) {
+            Err(PushError::Full) => return true,
+            Err(_) => self.take_down(id, CORRUPT),
+            Ok(_) => {
+                link.refused_len = None;
+                link.pair.own().attention.set_wants_room(false);
+                self.events.push_back(LinkEvent::Writable(id));
+            }
+        }
+        false
+    }
+
+    #[cold]
+    pub(super) fn take_down(&mut self, id: LinkId, cause: Error) {
+        if self.links.get(id).is_some_and(|link| link.is_live()) {
+            self.stop_polling(id, State::Down);
+            self.events.push_back(LinkEvent::Down(id, cause));
+        }
+    }
+
+    pub(super) fn start_polling(&mut self, id: LinkId) {
+        if let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::New) {
+            link.state = State::Hot;
+            self.turns.insert(id);
+        }
+    }
+
+    pub(super) fn stop_polling(&mut self, id: LinkId, state: State) {
+        if let Some(link) = self.links.get_mut(id) {
+            link.state = state;
+            self.turns.retain(|&hot| hot != id);
+        }
+    }
+
+    fn heat_if_active(&mut self, id: LinkId) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        let consumer = &link.pair.consumer;
+        if matches!(link.state, State::Cooling | State::Cold)
+            && (consumer.position() != link.seen_position || !consumer.is_empty())
+        {
+            link.pair.own().attention.set_cold(false);
+            if std::mem::replace(&mut link.state, State::Hot) == State::Cold {
+                self.turns.insert(id);
+            }
+        }
+    }
+
+    /// Moves each idle ring one step toward cold, and sweeps a few cold ones.
+    pub(super) fn cool_and_sweep(&mut self, now_ns: u64) {
+        let may_cool = self.links.count() > ALWAYS_HOT;
+        self.turns.retain(|&id| {
+            let Some(link) = self.links.get_mut(id) else { return false };
+            let position = link.pair.consumer.position();
+            let moved = std::mem::replace(&mut link.seen_position, position) != position;
+            if moved {
+                self.active_until_ns = now_ns + ACTIVE_NS;
+            }
+            let idle = may_cool && !moved && link.pair.consumer.is_empty();
+            let state = match link.state {
+                _ if !idle => State::Hot,
+                State::Hot => State::Cooling,
+                _ => State::Cold,
+            };
+            if std::mem::replace(&mut link.state, state) != state {
+                link.pair.own().attention.set_cold(state != State::Hot);
+            }
+            if state == State::Cold {
+                link.end_batch();
+            }
+            state != State::Cold
+        });
+        if self.turns.hot.len() < self.links.count() {
+            for _ in 0..SWEEP_LINKS {
+                self.swept = (self.swept + 1) % self.links.capacity();
+                self.heat_if_active(LinkId(self.swept as u32));
+            }
+        }
+    }
+
+    /// Whether it is safe to sleep. The doorbell stays armed either way.
+    pub(super) fn prepare_sleep(&mut self) -> bool {
+        for link in self.waiting.iter().filter_map(|&id| self.links.get(id)) {
+            link.pair.own().attention.set_wants_room(true);
+        }
+        // A pass that ran out of budget may have left a sender waiting for room.
+        for &id in &self.turns.hot {
+            self.links.get_mut(id).into_iter().for_each(Link::end_batch);
+        }
+        self.epoch = self.bell.arm(self.epoch);
+        self.attend();
+        let is_empty = |&id| self.links.get(id).is_none_or(|link| link.pair.consumer.is_empty());
+        self.turns.hot.iter().all(is_empty)
+            && self.events.is_empty()
+            && self.lobby.offers.is_empty()
+    }
+}

@@ -1,0 +1,234 @@
+//! Links between two ends in one thread, driven by hand, so that each race can be staged.
+
+use std::slice;
+use std::time::{Duration, Instant};
+
+use spinwire_core::WorkerId;
+use spinwire_linux::{LocalSocket, Received, random_bytes, wait_readable};
+
+use super::link::State;
+use super::*;
+
+const LINK: LinkId = LinkId(0);
+
+struct End {
+    shm: Shm,
+    target: Target<Name>,
+    accepted: u32,
+    events: Vec<LinkEvent>,
+    frames: Vec<(LinkId, Vec<u8>)>,
+}
+
+impl End {
+    fn new() -> Self {
+        let id = WorkerId::new(u64::from_ne_bytes(random_bytes().unwrap()));
+        let settings = Settings { may_sleep: true, ring_slots: 8, ..Settings::new(id, 70) };
+        let (shm, target) = (Shm::open(&settings).unwrap(), Target::Worker(id, Routes::NONE));
+        Self { shm, target, accepted: 0, events: Vec::new(), frames: Vec::new() }
+    }
+
+    fn pass(&mut self) {
+        self.shm.poll(0);
+        while let Some(arrival) = self.shm.receive() {
+            // SAFETY: the body is lent until `consume`.
+            let body =
+                unsafe { slice::from_raw_parts(arrival.body.unwrap().as_ptr(), arrival.len) };
+            self.frames.push((arrival.link, body.to_vec()));
+            self.shm.consume(arrival.link);
+        }
+        while let Some(event) = self.shm.event() {
+            if let LinkEvent::Incoming { .. } = event {
+                self.shm.accept(Some(LinkId(self.accepted)));
+                self.accepted += 1;
+            } else {
+                self.events.push(event);
+            }
+        }
+    }
+
+    fn step(&mut self) {
+        self.shm.serve_descriptor(0);
+        self.shm.housekeep(0);
+        self.pass();
+    }
+
+    fn step_until(&mut self, done: impl Fn(&Self) -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(10);
+        while !done(self) {
+            assert!(Instant::now() < deadline, "timed out with {:?}", self.events);
+            self.step();
+            std::thread::yield_now();
+        }
+    }
+
+    fn send(&mut self, link: LinkId, body: &[u8]) -> Result<(), Refusal> {
+        self.shm.send(link, Header::default(), body, false)
+    }
+
+    fn is_woken(&self) -> bool {
+        wait_readable(self.shm.descriptor(), Some(Duration::ZERO))
+    }
+}
+
+fn connected(links: u32) -> (End, End) {
+    let (mut client, mut server) = (End::new(), End::new());
+    for link in (0..links).map(LinkId) {
+        client.shm.connect(link, &server.target, 0).unwrap();
+        server.step();
+        client.step();
+        assert_eq!(client.events.pop(), Some(LinkEvent::Up(link)));
+    }
+    (client, server)
+}
+
+#[test]
+fn link_goes_down_only_after_the_frames_that_reached_it() {
+    let (mut client, mut server) = connected(1);
+    (0..8).for_each(|number| client.send(LINK, &vec![number; 40 * usize::from(number)]).unwrap());
+    drop(client);
+    server.step_until(|server| !server.events.is_empty());
+    assert_eq!(server.events, [LinkEvent::Down(LINK, Error::PeerLost)]);
+    let expected = (0..8).map(|number| (LINK, vec![number; 40 * usize::from(number)]));
+    assert_eq!(server.frames, expected.collect::<Vec<_>>());
+}
+
+#[test]
+fn cold_ring_is_heard_in_the_next_pass() {
+    let (mut client, mut server) = connected(65);
+    (0..3).for_each(|_| server.step());
+    for link in [LinkId(64), LinkId(3)] {
+        assert_eq!(server.shm.links.get(link).unwrap().state, State::Cold);
+        client.send(link, b"ring").unwrap();
+        server.pass();
+        assert_eq!(server.frames.pop(), Some((link, b"ring".to_vec())));
+    }
+}
+
+#[test]
+fn sweep_delivers_what_the_doorbell_missed() {
+    let (mut client, mut server) = connected(8);
+    (0..3).for_each(|_| server.step());
+    client.send(LinkId(7), b"quiet").unwrap();
+    server.shm.bell.answer(|_| {});
+    server.pass();
+    assert_eq!(server.frames, []);
+    server.step_until(|server| server.frames.len() == 1);
+}
+
+#[test]
+fn sleeper_is_woken_by_a_frame_and_by_room_and_by_nothing_else() {
+    let (mut client, mut server) = connected(1);
+    assert!(server.shm.arm() && !server.is_woken());
+    while client.send(LINK, b"fill").is_ok() {}
+    assert!(server.is_woken() && !server.shm.arm());
+    server.shm.disarm();
+
+    assert!(client.shm.arm() && !client.is_woken());
+    server.step();
+    assert!(client.is_woken());
+    client.shm.disarm();
+    client.step();
+    assert_eq!(client.events, [LinkEvent::Writable(LINK)]);
+
+    assert!(client.shm.arm());
+    server.step_until(|server| server.frames.len() == 8);
+    assert!(!client.is_woken());
+}
+
+#[test]
+fn silent_and_babbling_callers_are_dropped_and_do_not_keep_others_out() {
+    let mut server = End::new();
+    let silent: Vec<LocalSocket> = (0..50).map(|_| door::knock(&server.target).unwrap()).collect();
+    silent[49].send(b"GET / HTTP/1.1\r\n\r\n", &[]).unwrap();
+    End::new().shm.connect(LINK, &server.target, 0).unwrap();
+    server.step_until(|server| server.accepted == 1);
+    server.shm.housekeep(server.shm.deadline_ns().unwrap());
+    assert_eq!(server.shm.deadline_ns(), None);
+    server.step_until(|_| silent.iter().all(|one| matches!(one.receive(&mut [0]), Received::End)));
+}
+
+#[test]
+fn connection_that_the_core_turns_away_is_to_be_tried_again() {
+    let (mut client, mut server) = (End::new(), End::new());
+    client.shm.connect(LINK, &server.target, 0).unwrap();
+    server.shm.serve_descriptor(0);
+    assert_eq!(server.shm.event(), Some(LinkEvent::Incoming { listener: None }));
+    server.shm.accept(None);
+    client.step_until(|client| client.events == [LinkEvent::Down(LINK, Error::Full)]);
+}
+
+#[test]
+fn exposed_memory_is_reached_until_it_is_revoked() {
+    let (mut client, mut server) = connected(1);
+    let (mut shareable, mut heap) = (server.shm.allocator.allocate(5000).unwrap(), vec![0; 5000]);
+    let mut local = [7; 1000];
+    let local = NonNull::from(&mut local[..]);
+    let copies_by_kernel = {
+        let (pid, address) = (std::process::id(), heap.as_ptr().addr() as u64);
+        // SAFETY: the destination is a live array.
+        unsafe { spinwire_linux::read_process(pid, address, NonNull::from(&mut [0u8][..])).is_ok() }
+    };
+    for (memory, works) in [(&mut shareable[..], true), (&mut heap[..], copies_by_kernel)] {
+        let expected = if works { Ok(Finish::Now) } else { Err(Obstacle::Unable) };
+        // SAFETY: all the memory outlives these calls.
+        unsafe {
+            let (exposure, window) = server.shm.expose(LINK, (&mut *memory).into(), true).unwrap();
+            let mut write = |offset| client.shm.write(LINK, &window, offset, local, Token(0));
+            assert_eq!(
+                [0, 2000, 1000].map(&mut write),
+                [expected, Err(Obstacle::Unable), expected]
+            );
+            let written = if works { 2000 } else { 0 };
+            assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Done { written });
+            assert_eq!(write(2000), Err(Obstacle::Unable));
+            assert_eq!(client.shm.read(LINK, &window, 0, local, Token(0)), Err(Obstacle::Unable));
+            assert_eq!(memory.iter().filter(|&&byte| byte == 7).count(), written);
+        }
+    }
+}
+
+#[test]
+fn claimed_memory_is_held_until_the_writer_has_left() {
+    let (client, mut server) = connected(1);
+    let mut memory = [0; 64];
+    // SAFETY: the memory outlives the exposure.
+    let (exposure, window) =
+        unsafe { server.shm.expose(LINK, (&mut memory[..]).into(), true) }.unwrap();
+    let link = client.shm.links.get(LINK).unwrap();
+    let (claim, ticket) = crate::exposures::claim_of(&link.pair.theirs().claims, &window);
+    let ran = claim.write(ticket, 0, 64, || {
+        server.shm.close(LINK);
+        assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Busy);
+        assert!(!server.shm.release(LINK));
+        link.peer.say_goodbye();
+        assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Done { written: 0 });
+        server.shm.release(LINK)
+    });
+    assert!(ran);
+}
+
+#[test]
+fn attached_region_stays_mapped_until_it_is_detached_and_freed() {
+    let (mut client, mut server) = connected(1);
+    let mut buffer = server.shm.allocator.allocate(2 << 20).unwrap();
+    buffer[9] = 42;
+    // SAFETY: the buffer outlives the registration.
+    unsafe { server.shm.register(3, NonNull::from(&mut buffer[..]), Access::WRITE).unwrap() };
+    let (window, access) = server.shm.share(LINK, 3).unwrap();
+    assert_eq!(client.shm.attach(LINK, &window, (2 << 20) + 1, access), None);
+    let start = client.shm.attach(LINK, &window, 2 << 20, access).unwrap().mapped.unwrap();
+
+    server.shm.deregister(3);
+    drop(buffer);
+    server.step();
+    client.step();
+    // SAFETY: the region is still attached.
+    assert_eq!(unsafe { start.add(9).read() }, 42);
+    client.shm.detach(LINK, &window);
+    assert_eq!(client.shm.attach(LINK, &window, 1, access), None);
+
+    server.shm.close(LINK);
+    assert!(!server.shm.release(LINK));
+    client.shm.close(LINK);
+    assert!(server.shm.release(LINK));
+}
