@@ -1,0 +1,11 @@
+//! Runs the real queues and wake protocols under every interleaving that loom can find.
+//!
+//! `.ci/loom` builds this with `--cfg loom`.
+
+#![cfg(loom)]
+#![allow(unsafe_code)]
+
+mod claim;
+mod model;
+mod queues;
+mod waking;
