@@ -16,7 +16,7 @@ use rustix::net::SocketAddrAny;
 use super::device::name_of;
 use super::handle::{Handle, check, never_block};
 use super::library::{Manager, Missing};
-use super::queue::{Path, RETRIES};
+use super::queue::{NOT_READY_RETRIES, Path, RETRIES};
 use super::sys::*;
 use crate::Result;
 
@@ -330,7 +330,7 @@ impl Parameters<'_> {
             initiator_depth: self.reads_initiated,
             flow_control: 0,
             retry_count: RETRIES,
-            rnr_retry_count: RETRIES,
+            rnr_retry_count: NOT_READY_RETRIES,
             srq: 1,
             qp_num: self.queue_pair,
         }

@@ -22,8 +22,10 @@ pub const GRH_BYTES: usize = size_of::<ibv_grh>();
 /// The queue key of every datagram: the one that rdma_cm announces for its datagram service.
 pub const UD_KEY: u32 = RDMA_UDP_QKEY;
 
-/// The most retries that three bits can ask for. After "receiver not ready" it means for ever.
-pub(super) const RETRIES: u8 = 7;
+/// Retries of an unanswered packet. Adapters allow seven, but Soft-RoCE takes that as "for ever".
+pub(super) const RETRIES: u8 = 6;
+/// The code for retrying for ever after "receiver not ready": a paused peer is not dead.
+pub(super) const NOT_READY_RETRIES: u8 = 7;
 /// The code for 0.64 ms, which a sender waits after "receiver not ready". rdma_cm's is 655 ms.
 const NOT_READY_DELAY: u8 = 12;
 
@@ -150,7 +152,7 @@ pub struct Tuning {
     pub reads_initiated: u8,
     /// Reads and atomics that this side serves at once.
     pub reads_served: u8,
-    /// A packet is sent again after 4.096 µs times two to this power, seven times at most.
+    /// A packet is sent again after 4.096 µs times two to this power, six times at most.
     pub ack_timeout_exponent: u8,
 }
 
@@ -284,7 +286,7 @@ impl QueuePair {
             min_rnr_timer: NOT_READY_DELAY,
             timeout: tuning.ack_timeout_exponent,
             retry_cnt: RETRIES,
-            rnr_retry: RETRIES,
+            rnr_retry: NOT_READY_RETRIES,
             ..attributes
         }
     }

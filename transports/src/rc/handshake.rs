@@ -64,8 +64,8 @@ fn agree(tuning: Tuning, offer: &Offer) -> Tuning {
 impl Links {
     pub(super) fn tuning(&self) -> Tuning {
         let limits = self.site.device.limits();
-        // Eight tries take up to half the timeout, and probes are due within the other half.
-        let exponent = (self.timeout_ns / 2 / 8 / 4096).max(1).ilog2();
+        // Seven tries take up to half the timeout, and probes are due within the other half.
+        let exponent = (self.timeout_ns / 2 / 7 / 4096).max(1).ilog2();
         Tuning {
             reads_initiated: limits.reads_initiated.min(READS) as u8,
             reads_served: limits.reads_served.min(READS) as u8,

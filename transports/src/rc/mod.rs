@@ -65,6 +65,12 @@ impl Rc {
     pub(crate) fn cede_atomics(&mut self, region: u32) -> bool {
         self.regions.cede_atomics(region)
     }
+
+    /// Stops answering without a word to the peer, as a host does that loses power.
+    #[cfg(test)]
+    pub(crate) fn fall_silent(&mut self, link: spinwire_core::transport::LinkId) {
+        self.start().unwrap().connection(link).unwrap().pair = None;
+    }
 }
 
 impl Member for Rc {

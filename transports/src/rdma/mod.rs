@@ -6,6 +6,8 @@ mod doors;
 mod fabric;
 mod listing;
 mod site;
+#[cfg(test)]
+mod tests;
 
 pub(crate) use buffers::Buffers;
 pub use counters::RdmaCounters;
