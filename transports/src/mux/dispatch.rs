@@ -323,7 +323,15 @@ unsafe impl Transport for Transports {
     }
 
     fn share(&mut self, link: LinkId, region: u32) -> Option<(Window, Access)> {
-        on!(self, link, |member| member.share(link, region))?
+        let (window, mut access) = on!(self, link, |member| member.share(link, region))??;
+        // A peer that maps the region would use its processor, which an adapter may not respect.
+        if access.intersects(Access::ATOMIC)
+            && self.owner(link) != Some(TransportKind::Rc)
+            && self.members.rc.as_mut().is_some_and(|rc| !rc.cede_atomics(region))
+        {
+            access -= Access::ATOMIC;
+        }
+        Some((window, access))
     }
 
     fn attach(

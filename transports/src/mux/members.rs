@@ -4,9 +4,11 @@ use spinwire_core::Error;
 
 use super::Member;
 use crate::loopback::Loopback;
+use crate::rc::Rc;
 use crate::settings::{Settings, TransportKind};
 use crate::shm::Shm;
 use crate::tcp::Tcp;
+use crate::ud::Ud;
 use crate::udp::Udp;
 
 /// Each transport that is open.
@@ -14,8 +16,10 @@ use crate::udp::Udp;
 pub(super) struct Members {
     pub(super) shm: Option<Shm>,
     pub(super) loopback: Option<Loopback>,
+    pub(super) rc: Option<Box<Rc>>,
     pub(super) tcp: Option<Box<Tcp>>,
     pub(super) udp: Option<Box<Udp>>,
+    pub(super) ud: Option<Box<Ud>>,
 }
 
 impl Members {
@@ -23,10 +27,10 @@ impl Members {
         match kind {
             TransportKind::Loopback => self.loopback = Some(Loopback::open(settings)?),
             TransportKind::Shm => self.shm = Some(Shm::open(settings)?),
+            TransportKind::Rc => self.rc = Some(Box::new(Rc::open(settings)?)),
             TransportKind::Tcp => self.tcp = Some(Box::new(Tcp::open(settings)?)),
             TransportKind::Udp => self.udp = Some(Box::new(Udp::open(settings)?)),
-            #[allow(unreachable_patterns)]
-            _ => return Err(Error::Unavailable("this transport is not built in")),
+            TransportKind::Ud => self.ud = Some(Box::new(Ud::open(settings)?)),
         }
         Ok(())
     }
@@ -40,8 +44,10 @@ macro_rules! with {
         match ($kind, $members) {
             (Kind::Loopback, Members { loopback: Some($member), .. }) => Some($body),
             (Kind::Shm, Members { shm: Some($member), .. }) => Some($body),
+            (Kind::Rc, Members { rc: Some($member), .. }) => Some($body),
             (Kind::Tcp, Members { tcp: Some($member), .. }) => Some($body),
             (Kind::Udp, Members { udp: Some($member), .. }) => Some($body),
+            (Kind::Ud, Members { ud: Some($member), .. }) => Some($body),
             _ => None,
         }
     }};

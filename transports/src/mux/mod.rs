@@ -18,6 +18,7 @@ use self::kinds::Kinds;
 pub(crate) use self::member::Member;
 use self::members::{Members, with};
 use self::turns::Turns;
+use crate::rdma::RdmaCounters;
 use crate::settings::{Settings, TransportKind};
 use crate::shareable::Allocator;
 use crate::system::system;
@@ -95,6 +96,15 @@ impl Transports {
     /// What has gone wrong with UDP datagrams so far, if that transport is open.
     pub(crate) fn udp_counters(&self) -> Option<Counters> {
         self.members.udp.as_ref().map(|udp| udp.counters())
+    }
+
+    /// What `rc` or `ud` has done, if it is open.
+    pub(crate) fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
+        match kind {
+            TransportKind::Rc => self.members.rc.as_ref().map(|rc| rc.counters()),
+            TransportKind::Ud => self.members.ud.as_deref().map(crate::ud::counters),
+            _ => None,
+        }
     }
 
     #[inline]
