@@ -5,6 +5,8 @@ mod kinds;
 mod member;
 mod members;
 mod routing;
+#[cfg(test)]
+mod tests;
 mod turns;
 
 use std::fmt;
