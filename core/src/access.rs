@@ -1,5 +1,7 @@
 //! What a peer may do to a region.
 
+use crate::{Error, wire::Update};
+
 bitflags::bitflags! {
     /// The rights with which a region is registered.
     #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,6 +22,26 @@ impl Access {
     /// Whether a peer can change the region's bytes.
     pub(crate) fn mutates(self) -> bool {
         self.intersects(Self::WRITE | Self::ATOMIC)
+    }
+
+    /// Checks an operation that needs `right` against a region with these rights.
+    #[inline(always)]
+    pub(crate) fn permits(
+        self,
+        right: Self,
+        region_len: u64,
+        offset: u64,
+        len: u64,
+    ) -> Result<(), Error> {
+        if !self.contains(right) {
+            Err(Error::AccessDenied)
+        } else if offset > region_len || len > region_len - offset {
+            Err(Error::OutOfBounds)
+        } else if right.intersects(Self::ATOMIC) && !offset.is_multiple_of(len) {
+            Err(Error::Misaligned)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -44,4 +66,50 @@ pub enum Atomic<W = u64> {
         /// Its replacement.
         new: W,
     },
+}
+
+/// The width of an atomic: `u32` or `u64`.
+pub trait Word: Into<u64> + sealed::Sealed {}
+
+impl Word for u32 {}
+impl Word for u64 {}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for u32 {}
+    impl Sealed for u64 {}
+}
+
+impl<W: Word> From<Atomic<W>> for Update {
+    #[inline]
+    fn from(atomic: Atomic<W>) -> Self {
+        let operation = match atomic {
+            Atomic::Add(operand) => Atomic::Add(operand.into()),
+            Atomic::And(operand) => Atomic::And(operand.into()),
+            Atomic::Or(operand) => Atomic::Or(operand.into()),
+            Atomic::Xor(operand) => Atomic::Xor(operand.into()),
+            Atomic::Swap(operand) => Atomic::Swap(operand.into()),
+            Atomic::CompareSwap { expected, new } => {
+                Atomic::CompareSwap { expected: expected.into(), new: new.into() }
+            }
+        };
+        Self { operation, wide: size_of::<W>() == 8 }
+    }
+}
+
+impl Update {
+    /// The word's size in bytes.
+    #[inline]
+    pub fn len(self) -> usize {
+        if self.wide { 8 } else { 4 }
+    }
+
+    /// The right that it needs.
+    #[inline]
+    pub fn right(self) -> Access {
+        match self.operation {
+            Atomic::Add(_) | Atomic::CompareSwap { .. } if self.wide => Access::ATOMIC_BASIC,
+            _ => Access::ATOMIC,
+        }
+    }
 }

@@ -30,6 +30,12 @@ pub enum Answer {
     Stop,
 }
 
+impl Answer {
+    pub(crate) fn name(self) -> &'static str {
+        ["remove", "next group", "reschedule", "deschedule", "stop"][self as usize]
+    }
+}
+
 /// The element at the head of the group whose turn it is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Turn {

@@ -94,6 +94,11 @@ impl<T: Default, const CHAINS: usize> Pool<T, CHAINS> {
         self.slots.growth_bytes(capacity)
     }
 
+    /// The capacity that [`Pool::grow_to`] leads to, for sizing the tables beside a pool.
+    pub fn capacity_after(&self, capacity: usize) -> usize {
+        self.slots.len_after(capacity)
+    }
+
     /// Adds free entries until there are at least `capacity`. No entry moves.
     pub fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
         let before = self.capacity();
@@ -116,7 +121,14 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
         self.slots.len()
     }
 
+    /// The capacity before any growth, which is quicker to ask for.
+    #[inline(always)]
+    pub fn first_capacity(&self) -> usize {
+        self.slots.first_len()
+    }
+
     /// The number of entries that are not free.
+    #[inline(always)]
     pub fn used(&self) -> usize {
         self.used as usize
     }

@@ -31,6 +31,11 @@ impl<T: Default> Table<T> {
         footprint::<T>(chunks * CHUNK) + footprint::<&mut [T]>(directory.unwrap_or(0))
     }
 
+    /// The length that [`Table::grow_to`] leads to.
+    pub fn len_after(&self, len: usize) -> usize {
+        self.len() + self.growth(len).0 * CHUNK
+    }
+
     /// Adds default entries until there are at least `len`.
     pub fn grow_to(&mut self, arena: &mut Arena, len: usize) {
         let (chunks, directory) = self.growth(len);
@@ -58,6 +63,12 @@ impl<T> Table<T> {
     #[expect(clippy::len_without_is_empty, reason = "a table's length is a capacity")]
     pub fn len(&self) -> usize {
         self.first.len() + self.chunks * CHUNK
+    }
+
+    /// The length before any growth.
+    #[inline(always)]
+    pub fn first_len(&self) -> usize {
+        self.first.len()
     }
 
     /// The entry at `index`, if there is one.

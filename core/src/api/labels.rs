@@ -1,0 +1,135 @@
+//! How a program addresses a message, and picks one.
+
+use crate::{Endpoint, Error, wire::Label};
+
+/// How a tagged message is sent. A plain `u64` converts to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tag {
+    pub(crate) words: [u64; 2],
+    pub(crate) synchronous: bool,
+    pub(crate) more: bool,
+}
+
+impl Tag {
+    /// An ordinary send with this tag.
+    #[inline]
+    pub const fn new(tag: u64) -> Self {
+        Self { words: [tag, 0], synchronous: false, more: false }
+    }
+
+    /// Adds 64 bits that reach the receiver, and take no part in matching.
+    #[inline]
+    pub const fn extra(self, extra: u64) -> Self {
+        Self { words: [self.words[0], extra], ..self }
+    }
+
+    /// Makes the send complete only once a receive has matched it.
+    #[inline]
+    pub const fn synchronous(self) -> Self {
+        Self { synchronous: true, ..self }
+    }
+
+    /// Says whether another send follows at once, so that a network transport can pack them
+    /// together. The message leaves with the next one without this hint, or in the next pass.
+    #[inline]
+    pub const fn more(self, more: bool) -> Self {
+        Self { more, ..self }
+    }
+
+    #[inline(always)]
+    pub(crate) fn label(self) -> Label {
+        Label { words: self.words, active: None }
+    }
+}
+
+impl From<u64> for Tag {
+    #[inline]
+    fn from(tag: u64) -> Self {
+        Self::new(tag)
+    }
+}
+
+/// How an active message is sent. A plain `u16` id converts to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Active {
+    pub(crate) label: Label,
+    pub(crate) more: bool,
+}
+
+impl Active {
+    /// The longest header.
+    pub const MAX_HEADER: usize = 16;
+
+    /// A message for the handler of `id`.
+    #[inline]
+    pub const fn new(id: u16) -> Self {
+        Self { label: Label { words: [0, 0], active: Some((id, 0)) }, more: false }
+    }
+
+    /// Adds a header, which the handler sees even when the data has to be fetched.
+    #[inline]
+    pub fn header(mut self, header: &[u8]) -> Result<Self, Error> {
+        let mut bytes = [0; Self::MAX_HEADER];
+        bytes
+            .get_mut(..header.len())
+            .ok_or(Error::TooLong { limit: Self::MAX_HEADER })?
+            .copy_from_slice(header);
+        let words: [u64; 2] = zerocopy::transmute!(bytes);
+        self.label = Label {
+            words: words.map(u64::from_le),
+            active: self.label.active.map(|(id, _)| (id, header.len() as u8)),
+        };
+        Ok(self)
+    }
+
+    /// As [`Tag::more`].
+    #[inline]
+    pub const fn more(self, more: bool) -> Self {
+        Self { more, ..self }
+    }
+}
+
+impl From<u16> for Active {
+    #[inline]
+    fn from(id: u16) -> Self {
+        Self::new(id)
+    }
+}
+
+/// Which tagged messages a receive or a probe accepts. A plain `u64` tag converts to one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Match {
+    pub(crate) tag: u64,
+    pub(crate) mask: u64,
+    pub(crate) source: Option<Endpoint>,
+}
+
+impl Match {
+    /// Every message.
+    pub const ANY: Self = Self::tag(0).mask(0);
+
+    /// Messages with exactly this tag, from any peer.
+    #[inline]
+    pub const fn tag(tag: u64) -> Self {
+        Self { tag, mask: u64::MAX, source: None }
+    }
+
+    /// Compares only the bits that are set in `mask`.
+    #[inline]
+    pub const fn mask(self, mask: u64) -> Self {
+        Self { mask, ..self }
+    }
+
+    /// Accepts only this peer's messages, and fails if its endpoint ends.
+    #[inline]
+    pub const fn from(self, source: Endpoint) -> Self {
+        Self { source: Some(source), ..self }
+    }
+}
+
+impl From<u64> for Match {
+    #[inline]
+    fn from(tag: u64) -> Self {
+        Self::tag(tag)
+    }
+}

@@ -1,0 +1,87 @@
+//! What a program can do with a request.
+
+use crate::{
+    Completion, Context, Endpoint, Error, Request, Resource,
+    engine::{
+        Lane,
+        operation::{Delivery, Operation, Stage},
+    },
+    transport::Transport,
+};
+
+impl<T: Transport> Context<T> {
+    /// Takes a request's completion if it has one, so that no handler sees it. Makes no progress.
+    #[inline(always)]
+    pub fn test(&mut self, request: Request) -> Result<Option<Completion>, Error> {
+        let Operation { stage: Stage::Complete, delivery, .. } = *self.request(request)? else {
+            return Ok(None);
+        };
+        if delivery == Delivery::Handler {
+            self.completed.remove(&mut self.requests, request.0.index());
+        }
+        Ok(Some(self.take_completion(request.0)))
+    }
+
+    /// Ends an unmatched receive, or an operation of which nothing has left. It then completes with
+    /// [`Error::Cancelled`], in the usual way. For any other, the answer is [`Error::TooLate`].
+    pub fn cancel(&mut self, request: Request) -> Result<(), Error> {
+        self.request(request)?;
+        self.cancel_request(request.0.index())
+    }
+
+    /// Drops a request's completion and, when it ends, its buffer. The operation goes on.
+    pub fn forget(&mut self, request: Request) -> Result<(), Error> {
+        self.request(request)?;
+        self.redirect(request.0.index(), Delivery::Nobody);
+        Ok(())
+    }
+
+    /// Attaches a number that comes back in the request's completion.
+    #[inline]
+    pub fn set_request_data(&mut self, request: Request, user_data: u64) -> Result<(), Error> {
+        self.request(request)?;
+        self.requests[request.0.index()].user_data = user_data;
+        Ok(())
+    }
+
+    /// Attaches a number that comes back with each of the endpoint's messages and events.
+    pub fn set_endpoint_data(&mut self, peer: Endpoint, user_data: u64) -> Result<(), Error> {
+        self.peer_mut(peer).map(|state| state.user_data = user_data)
+    }
+
+    /// What [`set_endpoint_data`](Self::set_endpoint_data) attached, or zero.
+    #[inline]
+    pub fn endpoint_data(&self, peer: Endpoint) -> Result<u64, Error> {
+        self.peer(peer).map(|state| state.user_data)
+    }
+
+    /// A request that the program holds. Those of a scope and our own are not its to touch.
+    #[inline(always)]
+    pub(crate) fn request(&self, request: Request) -> Result<&Operation, Error> {
+        let operation = self
+            .requests
+            .get(request.0)
+            .filter(|it| matches!(it.delivery, Delivery::Handler | Delivery::Caller));
+        operation.ok_or(Error::Stale(Resource::Request))
+    }
+
+    pub(crate) fn cancel_request(&mut self, request: u32) -> Result<(), Error> {
+        let operation = &mut self.requests[request];
+        match operation.stage {
+            Stage::Unmatched => {
+                operation.error = Some(Error::Cancelled);
+                self.receives.cancel(request);
+                self.complete(request);
+            }
+            Stage::Working
+                if operation.work.lane == Some(Lane::Sends) && !operation.work.started =>
+            {
+                operation.error = Some(Error::Cancelled);
+                self.dequeue(request);
+                self.conclude(request);
+            }
+            _ => return Err(Error::TooLate),
+        }
+        Ok(())
+    }
+}

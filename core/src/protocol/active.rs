@@ -1,0 +1,145 @@
+//! Active messages: sends, and what a handler can do with one.
+
+use crate::{
+    Active, Buffer, Context, Endpoint, Error, Handler, Message, Posted, Refused, Resource, Stored,
+    credit::Credit,
+    engine::{Lent, peer::News},
+    store::{Content, Place},
+    transport::Transport,
+    wire::Label,
+};
+
+impl<T: Transport> Context<T> {
+    /// Copies an active message out now, or has no effect. It is never queued.
+    ///
+    /// It is refused with [`Error::Full`] while the link is full, credit is short or an earlier
+    /// send is queued; [`Writable`](crate::EventKind::Writable) follows. It is refused with
+    /// [`Error::TooLong`] above the endpoint's `immediate_limit`.
+    #[inline(always)]
+    pub fn try_send(
+        &mut self,
+        peer: Endpoint,
+        id: impl Into<Active>,
+        bytes: &[u8],
+    ) -> Result<(), Error> {
+        let Active { label, more } = id.into();
+        self.try_copy(peer, label, more, bytes)
+    }
+
+    /// Like [`try_send`](Self::try_send), but `fill` builds the message in place.
+    ///
+    /// It gets `len` bytes, 8-byte aligned and holding earlier traffic of this link, and returns how
+    /// many it used, or an error that sends nothing.
+    #[inline(always)]
+    pub fn try_send_with(
+        &mut self,
+        peer: Endpoint,
+        id: impl Into<Active>,
+        len: usize,
+        fill: impl FnOnce(&mut [u8]) -> Result<usize, Error>,
+    ) -> Result<(), Error> {
+        let Active { label, more } = id.into();
+        self.try_build(peer, label, more, len, fill)
+    }
+
+    /// Sends an active message of any length, after all earlier sends on this endpoint.
+    ///
+    /// One above the peer's `lent_bytes` limit completes once the peer has fetched it, or with
+    /// [`Error::Declined`].
+    #[inline(always)]
+    pub fn send(
+        &mut self,
+        peer: Endpoint,
+        id: impl Into<Active>,
+        buffer: Buffer,
+    ) -> Result<Posted, Refused> {
+        let Active { label, more } = id.into();
+        self.send_owned(peer, label, false, more, buffer)
+    }
+
+    /// Keeps the message that the handler is looking at, which goes on costing its sender credit.
+    ///
+    /// Read it with [`stored_data`](Self::stored_data), and end it with [`fetch`](Self::fetch) or
+    /// [`discard`](Self::discard).
+    pub fn keep(&mut self, message: Message<'_>) -> Result<Stored, Error> {
+        if message.worker != self.config.worker_id() {
+            return Err(Error::Stale(Resource::Message));
+        }
+        let peer = self
+            .peer(message.endpoint)?
+            .closing
+            .map_or(Ok(message.endpoint.0.index()), |_| Err(Error::Closed))?;
+        let record = match (self.lent, message.data) {
+            (Some(Lent::Record(handle)), _) => handle.index(),
+            (Some(Lent::Frame { .. }), Some(data)) => {
+                let record = self.admit_message(
+                    peer,
+                    message.label,
+                    data.len(),
+                    None,
+                    Content::room_for(data.len()),
+                )?;
+                self.store.append(record, data);
+                record
+            }
+            _ => return Err(Error::Stale(Resource::Message)),
+        };
+        self.lent = None;
+        self.store[record].place = Place::Kept;
+        Ok(Stored(self.store.records.handle(record)))
+    }
+
+    /// Drops a message whose id the handler does not know, and counts it.
+    pub fn drop_unknown(&mut self, _message: Message<'_>) {
+        self.unknown_messages += 1;
+    }
+
+    /// Holds an endpoint's active messages, and the news of its end, until it is resumed. The
+    /// sender runs out of credit in time; no other peer is delayed.
+    pub fn pause(&mut self, peer: Endpoint) -> Result<(), Error> {
+        self.peer_mut(peer).map(|state| state.paused = true)
+    }
+
+    /// Lets a paused endpoint's messages through again, in order, from the next pass on.
+    pub fn resume(&mut self, peer: Endpoint) -> Result<(), Error> {
+        self.peer_mut(peer)?.paused = false;
+        self.attend(peer.0.index());
+        Ok(())
+    }
+
+    #[inline(always)]
+    pub(crate) fn take_plain_active(
+        &mut self,
+        source: Endpoint,
+        label: Label,
+        body: &[u8],
+        handler: &mut (impl Handler<T> + ?Sized),
+    ) -> bool {
+        let peer = source.0.index();
+        let state = &mut self.peers[peer];
+        let must_wait = handler.holds()
+            || state.paused
+            || !state.inbox.is_empty()
+            || state.news.contains(News::CONNECTED);
+        if must_wait || body.len() > self.config.limits.lent_bytes {
+            return false;
+        }
+        state.traffic.count_received(body.len() as u64);
+        self.lend(
+            Lent::Frame { peer, cost: Credit::of(body.len()) },
+            source,
+            label,
+            Some(body),
+            body.len(),
+            handler,
+        );
+        true
+    }
+
+    pub(crate) fn await_handler(&mut self, record: u32) {
+        let peer = self.store[record].peer;
+        self.store[record].place = Place::Inbox;
+        self.peers[peer].inbox.push(&mut self.store.records, record);
+        self.attend(peer);
+    }
+}
