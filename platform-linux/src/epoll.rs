@@ -30,6 +30,12 @@ impl Epoll {
         made.map(Self).map_err(Error::during("create an epoll descriptor"))
     }
 
+    /// A second descriptor of the same set.
+    pub fn duplicate(&self) -> Result<Self> {
+        let descriptor = rustix::io::fcntl_dupfd_cloexec(&self.0, 0);
+        descriptor.map(Self).map_err(Error::during("duplicate an epoll descriptor"))
+    }
+
     /// Watches `member`. Errors and hang-ups are reported whatever the interest.
     pub fn add(&self, member: impl AsFd, token: u64, interest: Interest) -> Result<()> {
         epoll::add(&self.0, member, epoll::EventData::new_u64(token), interest)
@@ -69,4 +75,10 @@ impl AsFd for Epoll {
 pub fn wait_readable(descriptor: impl AsFd, timeout: Option<Duration>) -> bool {
     let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
     poll(&mut [PollFd::new(&descriptor, PollFlags::IN)], timeout.as_ref()) == Ok(1)
+}
+
+impl From<Epoll> for OwnedFd {
+    fn from(epoll: Epoll) -> Self {
+        epoll.0
+    }
 }

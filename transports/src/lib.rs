@@ -1,8 +1,6 @@
 //! A busy-polling communication engine for trading loops and HPC runtimes.
 
-// Until the worker uses the transports.
-#![allow(dead_code)]
-
+mod api;
 mod exposures;
 mod heap;
 mod loopback;
@@ -20,7 +18,34 @@ mod tcp;
 mod ud;
 mod udp;
 
-pub use mux::Transports;
+pub use api::builder::Builder;
+pub use api::handler::Handler;
+pub use api::heap_buffer::HeapBuffer;
+pub use api::poster::{Poster, Unposted};
+pub use api::setup::{SetupError, TransportSetup};
+pub use api::shared::SharedWorker;
+pub use api::units::parse_size;
+pub use api::waker::Waker;
+pub use api::worker::Worker;
+pub use mux::{TransportInfo, Transports};
 pub use name::Name;
 pub use rdma::{RdmaCounters, RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_lockable_bytes};
 pub use settings::TransportKind;
+pub use spinwire_core::datagram::Counters as DatagramCounters;
+pub use spinwire_core::{
+    Access, Active, Address, Atomic, Buffer, Completion, ConnectRequest, Endpoint, EndpointInfo,
+    EndpointState, Envelope, Error, Event, EventKind, Hold, Key, Limits, Listener, Match,
+    MemoryLimit, Message, Pack, PassedOver, Posted, PrivateData, Refused, Region, Release, Request,
+    Resource, Scoped, Sink, Slices, Source, Stats, Stored, Tag, Trace, TracedFrame, Traffic,
+    Unpack, Usage, Verdict, Word, WorkerId, transport,
+};
+
+/// Everything that a [`Worker`] can do except make progress. A [`Handler`] is given one.
+pub type Context<T = Transports> = spinwire_core::Context<T>;
+/// Starts operations on borrowed memory. See [`Worker::scope`].
+pub type Scope<'scope, 'data, T = Transports> = spinwire_core::Scope<'scope, 'data, T>;
+/// Whom to connect to, and how.
+pub type Connect<N = Name> = spinwire_core::Connect<N>;
+
+/// On the built-in transports, every endpoint takes immediate sends and puts of this length.
+pub const MIN_IMMEDIATE_BYTES: usize = 1024;

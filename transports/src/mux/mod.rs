@@ -49,6 +49,16 @@ pub struct Transports {
     unlent: Allocator,
 }
 
+/// One of the built-in transports, as a worker has it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct TransportInfo {
+    /// Which.
+    pub kind: TransportKind,
+    /// What a typical link can do, or why the transport is unavailable.
+    pub status: Result<Properties, Error>,
+}
+
 impl Transports {
     pub(crate) fn new(settings: &Settings) -> Result<Self, Error> {
         let epoll = Epoll::new().map_err(system)?;
@@ -86,8 +96,11 @@ impl Transports {
     }
 
     /// Each transport, with what a typical link can do or the reason why it is unavailable.
-    pub(crate) fn list(&self) -> impl Iterator<Item = (TransportKind, Result<Properties, Error>)> {
-        TransportKind::ALL.iter().copied().zip(self.status)
+    pub fn list(&self) -> impl Iterator<Item = TransportInfo> {
+        TransportKind::ALL
+            .iter()
+            .zip(self.status)
+            .map(|(&kind, status)| TransportInfo { kind, status })
     }
 
     /// `len` zero bytes that peers on this host reach directly.
@@ -96,12 +109,12 @@ impl Transports {
     }
 
     /// What has gone wrong with UDP datagrams so far, if that transport is open.
-    pub(crate) fn udp_counters(&self) -> Option<Counters> {
+    pub fn udp_counters(&self) -> Option<Counters> {
         self.members.udp.as_ref().map(|udp| udp.counters())
     }
 
     /// What `rc` or `ud` has done, if it is open.
-    pub(crate) fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
+    pub fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
         match kind {
             TransportKind::Rc => self.members.rc.as_ref().map(|rc| rc.counters()),
             TransportKind::Ud => self.members.ud.as_deref().map(crate::ud::counters),

@@ -1,0 +1,191 @@
+//! A worker's options.
+
+use std::fmt;
+use std::time::Duration;
+
+use spinwire_core::transport::Transport;
+use spinwire_core::{Config, Error, Limits, PrivateData};
+use spinwire_linux::{Epoll, random_bytes};
+
+use super::host::{Hosted, TraceHook};
+use crate::settings::Settings;
+use crate::system::system;
+use crate::{MIN_IMMEDIATE_BYTES, SetupError, TransportKind, TransportSetup, Transports, Worker};
+
+/// Chooses a worker's limits and options, which [`build`](Self::build) checks.
+///
+/// Each method but `private_data` and `trace` is also a setting for [`set`](Self::set), and a
+/// `SPINWIRE_*` variable of the same name in capitals. A call wins over a variable.
+#[must_use]
+pub struct Builder {
+    config: Config,
+    settings: Settings,
+    /// Unless it is chosen, it shrinks to fit the credit.
+    lent_bytes: Option<usize>,
+    posts: usize,
+    trace: Option<TraceHook>,
+    /// The first variable that could not be read.
+    pub(super) flaw: Option<SetupError>,
+}
+
+/// Defines a method for each option that is one plain field.
+macro_rules! options {
+    ($($(#[$doc:meta])* $name:ident: $type:ty => $($field:ident).+;)*) => {$(
+        $(#[$doc])*
+        pub fn $name(mut self, $name: $type) -> Self {
+            self.$($field).+ = $name;
+            self
+        }
+    )*};
+}
+
+impl Builder {
+    /// The defaults, whatever the environment says.
+    pub fn ignoring_environment() -> Self {
+        let config = Config::new(Limits::DEFAULT, [0; 3]);
+        let settings = Settings::new(config.worker_id(), 0);
+        Self { config, settings, lent_bytes: None, posts: 1024, trace: None, flaw: None }
+    }
+
+    options! {
+        /// Endpoints at once. Default: 256.
+        peers: usize => config.limits.peers;
+        /// Peers whose share of the store is mapped at the start, not at wireup. Default: 2.
+        ready_peers: usize => config.limits.ready_peers;
+        /// Requests at once. Default: 4,096.
+        requests: usize => config.limits.requests;
+        /// Registered regions at once. Default: 256.
+        regions: usize => config.limits.regions;
+        /// Listeners at once. Default: 8.
+        listeners: usize => config.limits.listeners;
+        /// Messages that one peer may have in flight or in our store. Default: 1,024.
+        credit_messages: usize => config.limits.credit_messages;
+        /// The bytes that those messages may take. Default: 256 KiB.
+        credit_bytes: usize => config.limits.credit_bytes;
+        /// Gets and fetching atomics by frames that one peer may have unanswered. Default: 32.
+        reply_slots: usize => config.limits.reply_slots;
+        /// Jobs that [`Poster`](crate::Poster)s may have queued, rounded up to a power of two.
+        /// Default: 1,024.
+        posts: usize => posts;
+        /// Whether the store, the requests and the regions grow when full, instead of stalling the
+        /// peer or refusing the call. Growing maps memory on the data path. Default: no.
+        grows: bool => config.grows;
+        /// Whether the worker has a descriptor, and sleeps while it waits. Peers on this host then
+        /// pay a fence for each frame that they send it. Default: no.
+        may_sleep: bool => config.may_sleep;
+        /// How often `progress` makes the system call that accepts peers and notices deaths. `None`
+        /// leaves it to [`Worker::housekeep`]. Default: each millisecond.
+        housekeeping: Option<Duration> => config.housekeeping;
+        /// How long an incoming connection may stay silent. Default: 10 s.
+        greeting_timeout: Duration => config.greeting_timeout;
+        /// What each peer learns of this worker at wireup. Default: nothing.
+        private_data: PrivateData => config.private_data;
+        /// Frames in each direction of a shared-memory link: a power of two. A link gets the
+        /// smaller of its two sides' sizes.
+        ring_slots: usize => settings.ring_slots;
+        /// Bytes for longer bodies in each direction of a shared-memory link: a power of two.
+        ring_bytes: usize => settings.ring_bytes;
+        /// Whether processes of other users may share memory with this one. Default: no.
+        other_users: bool => settings.other_users;
+        /// Opens a port, at which other hosts reach the worker's address; `Some(0)` for any free
+        /// one. Default: none.
+        port: Option<u16> => settings.port;
+        /// How often sockets are polled while shared-memory links are active.
+        network_poll_interval: Duration => settings.network_poll_interval;
+        /// The longest UDP datagram, if the path carries it. Default: 1,472.
+        udp_datagram_bytes: usize => settings.udp_datagram_bytes;
+        /// The send queues that all the links of `ud` share. Default: 4.
+        ud_send_queues: usize => settings.ud_send_queues;
+        /// How long a peer's kernel may leave a TCP connection unanswered. Default: 10 s.
+        tcp_timeout: Duration => settings.tcp_timeout;
+        /// How long the peer of a datagram link may be silent, as it is while it does not make
+        /// progress. `None` for ever. Default: 10 s.
+        silence_timeout: Option<Duration> => settings.silence_timeout;
+    }
+
+    /// The longest active message whose data is lent to the handler; a longer one is fetched.
+    /// Default: 16 KiB, or half of `credit_bytes` if that is less.
+    pub fn lent_bytes(self, lent_bytes: usize) -> Self {
+        Self { lent_bytes: Some(lent_bytes), ..self }
+    }
+
+    /// The transports that may be used, in any order. Default: `self`, `shm` and `tcp`.
+    pub fn transports(mut self, transports: impl IntoIterator<Item = TransportKind>) -> Self {
+        self.settings.enabled = transports.into_iter().collect();
+        self
+    }
+
+    /// The network interfaces that may be used, by name or address. Default: all.
+    pub fn interfaces(mut self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.settings.interfaces = interfaces.into_iter().map(Into::into).collect();
+        self
+    }
+
+    /// Shows `hook` each frame that is sent or received. If it panics, the process aborts.
+    #[cfg(feature = "trace")]
+    pub fn trace(self, hook: impl FnMut(&spinwire_core::Trace) + Send + 'static) -> Self {
+        Self { trace: Some(Box::new(hook)), ..self }
+    }
+
+    /// Maps and touches the worker's memory, and opens its transports.
+    pub fn build(mut self) -> Result<Worker, SetupError> {
+        self.complete()?;
+        if self.config.limits.lent_bytes < MIN_IMMEDIATE_BYTES {
+            return Err(Error::Invalid(
+                "`lent_bytes` must be at least 1 KiB, and `credit_bytes` twice that",
+            )
+            .into());
+        }
+        if self.settings.enabled.is_empty() {
+            return Err(Error::Invalid("`transports` must name at least one").into());
+        }
+        let settings = &mut self.settings;
+        (settings.worker, settings.links) = (self.config.worker_id(), self.config.limits.links());
+        (settings.may_sleep, settings.handshake_timeout) =
+            (self.config.may_sleep, self.config.greeting_timeout);
+        let transports = Transports::new(settings)?;
+        let epoll = transports.epoll().duplicate().map_err(system)?;
+        Ok(Worker::from_parts(
+            Hosted::new(self.config, transports, &epoll, self.trace)?,
+            self.posts,
+        ))
+    }
+
+    /// Like [`build`](Self::build), over a transport of the program's own. The options of the
+    /// built-in transports have no effect.
+    pub fn build_with<T: Transport>(
+        mut self,
+        open: impl FnOnce(&TransportSetup) -> Result<T, Error>,
+    ) -> Result<Worker<T>, SetupError> {
+        self.complete()?;
+        let setup =
+            TransportSetup { limits: self.config.limits, epoll: Epoll::new().map_err(system)? };
+        Ok(Worker::from_parts(
+            Hosted::new(self.config, open(&setup)?, &setup.epoll, self.trace)?,
+            self.posts,
+        ))
+    }
+
+    /// Fills in what depends on other options or on chance, and checks the whole.
+    fn complete(&mut self) -> Result<(), SetupError> {
+        self.flaw.take().map_or(Ok(()), Err)?;
+        let limits = &mut self.config.limits;
+        limits.lent_bytes =
+            self.lent_bytes.unwrap_or(limits.lent_bytes.min(limits.credit_bytes / 2));
+        limits.check()?;
+        if !(1..=1 << 20).contains(&self.posts) {
+            return Err(Error::Invalid("the `posts` limit must be from 1 to 1048576").into());
+        }
+        self.config.seed = zerocopy::transmute!(random_bytes::<24>().map_err(system)?);
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("limits", &self.config.limits)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

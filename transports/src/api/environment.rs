@@ -1,0 +1,182 @@
+//! Options as text: by name, and from `SPINWIRE_*` variables.
+
+use std::sync::Once;
+use std::{env, mem};
+
+use spinwire_core::Error;
+
+use super::units::{duration, list, optional, parse_size as size, port, switch};
+use crate::{Builder, SetupError, TransportKind};
+
+const PREFIX: &str = "SPINWIRE_";
+
+/// Changes the builder only if the text can be read.
+type Apply = fn(&mut Builder, &str) -> Result<(), Error>;
+
+/// Pairs each of the builder's methods with what reads its value.
+macro_rules! settings {
+    ($($method:ident: $read:expr,)*) => {
+        &[$((stringify!($method), |builder, text| {
+            let value = $read(text)?;
+            *builder = mem::replace(builder, Builder::ignoring_environment()).$method(value);
+            Ok(())
+        }),)*]
+    };
+}
+
+const SETTINGS: &[(&str, Apply)] = settings! {
+    peers: size,
+    ready_peers: size,
+    requests: size,
+    regions: size,
+    listeners: size,
+    credit_messages: size,
+    credit_bytes: size,
+    reply_slots: size,
+    lent_bytes: size,
+    posts: size,
+    grows: switch,
+    may_sleep: switch,
+    housekeeping: optional(duration),
+    greeting_timeout: duration,
+    transports: transports,
+    ring_slots: size,
+    ring_bytes: size,
+    other_users: switch,
+    port: optional(port),
+    interfaces: |text| Ok::<_, Error>(list(text)),
+    network_poll_interval: duration,
+    udp_datagram_bytes: size,
+    ud_send_queues: size,
+    tcp_timeout: duration,
+    silence_timeout: optional(duration),
+};
+
+fn transports(text: &str) -> Result<Vec<TransportKind>, Error> {
+    match list(text)[..] {
+        [all] if all.eq_ignore_ascii_case("all") => Ok(TransportKind::ALL.to_vec()),
+        ref names => names.iter().map(|name| name.parse()).collect(),
+    }
+}
+
+fn setting(name: &str) -> Option<Apply> {
+    SETTINGS.iter().find(|(known, _)| *known == name).map(|&(_, apply)| apply)
+}
+
+/// The setting whose name takes the fewest edits to reach.
+fn nearest(name: &str) -> &'static str {
+    let distance = |known: &&str| {
+        let mut row: Vec<usize> = (0..=known.len()).collect();
+        for typed in name.bytes() {
+            let mut diagonal = row[0];
+            row[0] += 1;
+            for (at, letter) in known.bytes().enumerate() {
+                let best =
+                    (diagonal + usize::from(letter != typed)).min(row[at] + 1).min(row[at + 1] + 1);
+                diagonal = mem::replace(&mut row[at + 1], best);
+            }
+        }
+        // A name that was only cut short is nearer than its missing letters suggest.
+        (!known.contains(name), row[known.len()])
+    };
+    SETTINGS.iter().map(|&(known, _)| known).min_by_key(distance).unwrap_or_default()
+}
+
+impl Builder {
+    /// Sets the option with a method's `name` from text, as a `SPINWIRE_*` variable does.
+    ///
+    /// Sizes look like `64k` or `1 MiB`, times like `250us` or `10 s`, switches like `yes` or `0`,
+    /// lists like `shm, tcp`; `off` stands for `None`. After an error the builder is unchanged.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), SetupError> {
+        let clean = name.trim().to_ascii_lowercase().replace('-', "_");
+        let Some(apply) = setting(&clean) else {
+            let subject = format!("`{name}` (did you mean `{}`?)", nearest(&clean));
+            return Err(SetupError::about(subject, Error::Invalid("there is no such setting")));
+        };
+        apply(self, value).map_err(|cause| SetupError::about(format!("{clean}={value:?}"), cause))
+    }
+
+    /// An unknown variable is only reported, once, since it may be meant for a later version.
+    pub(super) fn from_environment() -> Self {
+        static REPORT: Once = Once::new();
+        let (mut builder, mut unknown) = (Self::ignoring_environment(), Vec::new());
+        for (variable, value) in env::vars_os() {
+            let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
+            let Some(name) = variable.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else {
+                continue;
+            };
+            match setting(&name) {
+                None => unknown.push((variable.into_owned(), nearest(&name).to_ascii_uppercase())),
+                Some(_) if value.trim().is_empty() => {}
+                Some(apply) => {
+                    if let Err(cause) = apply(&mut builder, &value) {
+                        builder.flaw.get_or_insert(SetupError::about(
+                            format!("{variable}={value:?}"),
+                            cause,
+                        ));
+                    }
+                }
+            }
+        }
+        if !unknown.is_empty() {
+            REPORT.call_once(|| {
+                unknown.iter().for_each(|(variable, nearest)| report(variable, nearest))
+            });
+        }
+        builder
+    }
+}
+
+fn report(variable: &str, nearest: &str) {
+    let warning =
+        format!("ignoring the unknown variable {variable} (did you mean {PREFIX}{nearest}?)");
+    if log::log_enabled!(log::Level::Warn) {
+        log::warn!("{warning}");
+    } else {
+        // A closed standard error is no reason to fail.
+        let _ = std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("spinwire: {warning}\n").as_bytes(),
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with(name: &str, value: &str) -> Result<String, String> {
+        let mut builder = Builder::ignoring_environment();
+        builder.set(name, value).map(|()| format!("{builder:?}")).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn settings_as_people_type_them_equal_clean_ones() {
+        let clean =
+            Builder::ignoring_environment().transports([TransportKind::Tcp, TransportKind::Shm]);
+        for typed in ["tcp,shm", "TCP, shm", " tcp shm\r\n", "\"tcp;shm,\""] {
+            assert_eq!(with("Transports", typed), Ok(format!("{clean:?}")), "{typed:?}");
+        }
+        assert_eq!(
+            with("credit-bytes", "64 KiB"),
+            Ok(format!("{:?}", Builder::ignoring_environment().credit_bytes(65536)))
+        );
+    }
+
+    #[test]
+    fn error_names_the_setting_and_the_nearest_real_one() {
+        for (typed, real) in
+            [("transport", "transports"), ("pers", "peers"), ("sleep", "may_sleep")]
+        {
+            assert!(
+                with(typed, "1").unwrap_err().contains(&format!("did you mean `{real}`")),
+                "{typed}"
+            );
+        }
+        assert!(
+            with("transports", "tpc")
+                .unwrap_err()
+                .starts_with("transports=\"tpc\": a transport is one of")
+        );
+    }
+}

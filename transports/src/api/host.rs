@@ -1,0 +1,156 @@
+//! Linux as the core's host.
+
+#![allow(unsafe_code)]
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{process, slice};
+
+use spinwire_core::transport::Transport;
+use spinwire_core::{Config, Error, Host, Memory, Trace};
+use spinwire_linux::{Epoll, EventFd, Interest, Mapping, TimerFd, monotonic_ns, wait_readable};
+
+use super::waker::{Bell, Waker};
+use crate::system::system;
+
+pub(super) type TraceHook = Box<dyn FnMut(&Trace) + Send>;
+
+/// The token of our descriptors in the worker's set. No transport has it, so none is served for it.
+pub(super) const IGNORED_TOKEN: u64 = u64::MAX;
+
+/// What a worker that may sleep needs besides its bell.
+struct Alarm {
+    descriptor: Arc<OwnedFd>,
+    timer: TimerFd,
+    set_ns: Option<u64>,
+}
+
+struct Linux {
+    mappings: Vec<Mapping>,
+    waker: Waker,
+    alarm: Option<Alarm>,
+    creator: u32,
+    trace: Option<TraceHook>,
+}
+
+impl Host for Linux {
+    fn now_ns(&mut self) -> u64 {
+        monotonic_ns()
+    }
+
+    fn more_memory(&mut self, bytes: usize) -> Result<Memory, Error> {
+        let mapping = Mapping::private(bytes).map_err(system)?;
+        let start = mapping.start().cast().as_ptr();
+        self.mappings.push(mapping);
+        // SAFETY: the mapping is new, and stays until `Hosted` has dropped the core, its only user.
+        Ok(unsafe { slice::from_raw_parts_mut(start, bytes) })
+    }
+
+    fn arm(&mut self, alarm_ns: Option<u64>) -> bool {
+        if let Some(alarm) = self.alarm.as_mut().filter(|alarm| alarm.set_ns != alarm_ns) {
+            alarm.timer.set(alarm_ns);
+            alarm.set_ns = alarm_ns;
+        }
+        self.waker.0.signal.arm()
+    }
+
+    fn disarm(&mut self) {
+        self.waker.0.signal.disarm();
+        if let Some(event) = &self.waker.0.event {
+            event.clear();
+        }
+    }
+
+    fn sleep(&mut self, timeout_ns: u64) {
+        if let Some(alarm) = &self.alarm {
+            wait_readable(&alarm.descriptor, Some(Duration::from_nanos(timeout_ns)));
+        }
+    }
+
+    fn take_signal(&mut self) -> bool {
+        self.waker.0.signal.take()
+    }
+
+    fn is_forked_copy(&self) -> bool {
+        process::id() != self.creator
+    }
+
+    fn trace(&mut self, trace: &Trace) {
+        /// The hook runs in the middle of a protocol step, which must not be left half done.
+        struct AbortOnUnwind;
+        impl Drop for AbortOnUnwind {
+            fn drop(&mut self) {
+                process::abort();
+            }
+        }
+        if let Some(hook) = &mut self.trace {
+            let guard = AbortOnUnwind;
+            hook(trace);
+            std::mem::forget(guard);
+        }
+    }
+}
+
+/// Owns the host that the core borrows for `'static`.
+struct HostBox(NonNull<Linux>);
+
+// SAFETY: it is a box of a `Send` value, which nothing here touches before the drop.
+unsafe impl Send for HostBox {}
+
+impl Drop for HostBox {
+    fn drop(&mut self) {
+        // SAFETY: it came from a box, and the core that borrowed it is gone.
+        drop(unsafe { Box::from_raw(self.0.as_ptr()) });
+    }
+}
+
+/// The core, with the host and the memory that it lives on.
+pub(super) struct Hosted<T: Transport> {
+    /// Dropped before the host. It must never be moved out, or lent so that it can be swapped.
+    pub core: spinwire_core::Worker<T>,
+    pub waker: Waker,
+    pub descriptor: Option<Arc<OwnedFd>>,
+    _host: HostBox,
+}
+
+impl<T: Transport> Hosted<T> {
+    /// `epoll` is the set that is readable when the transport has something.
+    pub fn new(
+        config: Config,
+        transport: T,
+        epoll: &Epoll,
+        trace: Option<TraceHook>,
+    ) -> Result<Self, Error> {
+        let (event, alarm) = config.may_sleep.then(|| open_alarm(epoll)).transpose()?.unzip();
+        let waker = Waker(Arc::new(Bell { signal: Default::default(), event }));
+        let descriptor = alarm.as_ref().map(|alarm| Arc::clone(&alarm.descriptor));
+        let mut linux = Linux {
+            mappings: Vec::new(),
+            waker: waker.clone(),
+            alarm,
+            creator: process::id(),
+            trace,
+        };
+        let memory = linux.more_memory(config.limits.bytes::<T>())?;
+        let host = HostBox(NonNull::from(Box::leak(Box::new(linux))));
+        // SAFETY: only the core uses the host until `host` is dropped, which happens after the core.
+        let core = spinwire_core::Worker::new(
+            config,
+            memory,
+            unsafe { &mut *host.0.as_ptr() },
+            transport,
+        )?;
+        Ok(Self { core, waker, descriptor, _host: host })
+    }
+}
+
+fn open_alarm(epoll: &Epoll) -> Result<(EventFd, Alarm), Error> {
+    let (event, timer) = (EventFd::new().map_err(system)?, TimerFd::new().map_err(system)?);
+    for member in [event.as_fd(), timer.as_fd()] {
+        epoll.add(member, IGNORED_TOKEN, Interest::IN).map_err(system)?;
+    }
+    let descriptor = Arc::new(epoll.duplicate().map_err(system)?.into());
+    Ok((event, Alarm { descriptor, timer, set_ns: None }))
+}

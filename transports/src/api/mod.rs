@@ -1,0 +1,13 @@
+//! The ready-made worker: the core, with Linux's memory, clock and sleep.
+
+pub(crate) mod builder;
+mod environment;
+pub(crate) mod handler;
+pub(crate) mod heap_buffer;
+mod host;
+pub(crate) mod poster;
+pub(crate) mod setup;
+pub(crate) mod shared;
+pub(crate) mod units;
+pub(crate) mod waker;
+pub(crate) mod worker;

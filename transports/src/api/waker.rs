@@ -1,0 +1,30 @@
+//! Signals from any thread.
+
+use std::sync::Arc;
+
+use spinwire_core::fifo::Signal;
+use spinwire_linux::EventFd;
+
+/// Signals a worker from any thread: its next or present `wait` returns, `arm` fails once, and an
+/// armed descriptor becomes readable. Signals coalesce, and none is lost.
+#[derive(Clone, Debug)]
+pub struct Waker(pub(super) Arc<Bell>);
+
+#[derive(Debug)]
+pub(super) struct Bell {
+    pub signal: Signal,
+    /// Only a worker that may sleep has one.
+    pub event: Option<EventFd>,
+}
+
+impl Waker {
+    /// Signals the worker. It makes a system call only if the worker is asleep.
+    #[inline]
+    pub fn wake(&self) {
+        if self.0.signal.raise()
+            && let Some(event) = &self.0.event
+        {
+            event.signal();
+        }
+    }
+}
