@@ -41,6 +41,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         let (link, now_ns) = (head.to.link(), self.now_ns);
         match head.kind {
             Kind::Hello(datagram_bytes) => self.hello(Caller { peer, hello: head, datagram_bytes }),
+            // A reset is repeated, so most of them find no connection.
             Kind::Reset => self.peer_is_absent(head.to),
             kind => {
                 let known = self.connections.get_mut(link.index()).and_then(Option::as_mut);

@@ -53,7 +53,7 @@ impl Config {
         Self { name, links, datagram_bytes, shared_packets: 512, silence_timeout_ns, seed }
     }
 
-    /// Whether the sizes are within their limits.
+    /// Whether the values are within their limits.
     pub fn check(&self) -> Result<(), Error> {
         let Self { links, datagram_bytes, shared_packets, .. } = *self;
         if !(MIN_DATAGRAM_BYTES..=MAX_DATAGRAM_BYTES).contains(&datagram_bytes) {
@@ -63,6 +63,9 @@ impl Config {
         if !(1..=most).contains(&links) || !(4..=most).contains(&shared_packets) {
             return Err(Error::Invalid("datagrams take 1 to 2^24 links, and 4 to 2^24 packets"));
         }
+        if self.silence_timeout_ns.is_some_and(|timeout_ns| timeout_ns < 10_000_000) {
+            return Err(Error::Invalid("the silence timeout must be at least 10 ms, or off"));
+        }
         Ok(())
     }
 
@@ -70,7 +73,7 @@ impl Config {
     /// so that losing a few does no harm.
     fn keepalive_ns(&self) -> u64 {
         const LONGEST_NS: u64 = 1_000_000_000;
-        self.silence_timeout_ns.map_or(LONGEST_NS, |timeout| (timeout / 10).clamp(1, LONGEST_NS))
+        self.silence_timeout_ns.map_or(LONGEST_NS, |timeout| (timeout / 10).min(LONGEST_NS))
     }
 }
 
