@@ -272,7 +272,7 @@ impl Sender {
 
     /// When the next probe is due, if an answer is awaited.
     pub fn probe_due_ns(&self, longest_wait_ns: u64) -> u64 {
-        let wait_ns = self.timeout_ns().saturating_mul(1 << self.probes);
+        let wait_ns = self.timeout_ns().saturating_mul(1 << (self.probes / 2));
         self.waiting_since_ns + wait_ns.min(longest_wait_ns)
     }
 
@@ -280,9 +280,9 @@ impl Sender {
         self.in_flight > 0
     }
 
-    /// Marks the oldest packet to be sent again, and doubles the wait for the next probe.
+    /// Marks the oldest packet to be sent again, and doubles the wait after each second probe.
     pub fn probe<S: Storage>(&mut self, pool: &mut SendPool<S>, now_ns: u64) {
-        (self.probes, self.waiting_since_ns) = ((self.probes + 1).min(30), now_ns);
+        (self.probes, self.waiting_since_ns) = ((self.probes + 1).min(60), now_ns);
         let oldest = self.packets.first.map(|slot| pool.packets.note_mut(slot));
         if let Some(packet) = oldest.filter(|packet| packet.stage == Stage::InFlight) {
             packet.stage = Stage::Due;

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use spinwire::TransportKind::{self, Shm, Tcp, Udp};
-use spinwire::{Buffer, Builder, Connect, Error};
+use spinwire::{Buffer, Builder, Connect, Error, HeapBuffer};
 
 use crate::node::{NETWORK, Node, Talk, until};
 
@@ -62,7 +62,8 @@ fn impatient(kind: TransportKind) -> Builder {
 fn traffic_survives_loss(kind: TransportKind, rounds: usize) {
     let hosts = Hosts::new(&format!("loss-{kind}"));
     hosts.change("loss", &["10"]);
-    let (mut client, mut server) = hosts.pair(|| builder(kind).tcp_timeout(Duration::from_secs(60)));
+    let (mut client, mut server) =
+        hosts.pair(|| builder(kind).tcp_timeout(Duration::from_secs(60)));
     let mut talk = Talk::by_address(&mut client, &mut server);
     assert_eq!(talk.transport(), kind.name());
     let lengths = [0, 1, 8, 1023, 1400, 1401, 8, 8, 8, 5000, 20_000, 8, 140_000, 8];
@@ -141,7 +142,8 @@ fn address_that_both_hosts_have_does_not_lead_to_the_wrong_worker() {
     let hosts = Hosts::new("bridge");
     hosts.change("bridge", &[]);
     for kind in NETWORK {
-        let on = |interfaces: &[&str]| builder(kind).port(Some(7000)).interfaces(interfaces.to_vec());
+        let on =
+            |interfaces: &[&str]| builder(kind).port(Some(7000)).interfaces(interfaces.to_vec());
         // The second server offers only the shared address, so its caller does meet the twin.
         for interfaces in [&["bridge0", "wire"][..], &["172.17.0.1"]] {
             let mut server = hosts.node('b', on(interfaces));

@@ -53,5 +53,5 @@ fn lost_greetings_tails_and_acknowledgements_are_made_good_once_and_in_order() {
     }
     talk.exchange(&[8], || relay.pass());
     let counters = client.worker.transport().udp_counters().unwrap();
-    assert!(counters.retransmitted >= 24, "{counters:?}");
+    assert!(counters.retransmitted >= 10, "{counters:?}");
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use spinwire::{
     Buffer, Builder, Completion, Connect, Context, Endpoint, Error, Event, EventKind, Handler,
-    Match, Name, Posted, TransportKind, Worker,
+    HeapBuffer, Match, Name, Posted, TransportKind, Worker,
 };
 
 pub const NETWORK: [TransportKind; 2] = [TransportKind::Tcp, TransportKind::Udp];
@@ -143,7 +143,7 @@ impl<'a> Talk<'a> {
         for (node, peer) in self.nodes.iter_mut().zip(self.peers) {
             for (number, &len) in lengths.iter().enumerate() {
                 // Receives take any tag, so a message out of order lands in the wrong one.
-                let wanted = Match::any().from(peer);
+                let wanted = Match::ANY.from(peer);
                 let receive = node.worker.recv_tagged(wanted, Buffer::zeroed(len)).unwrap();
                 let Posted::Pending(request) = receive else { panic!("a message came twice") };
                 node.worker.set_request_data(request, number as u64 + 1).unwrap();

@@ -93,7 +93,10 @@ fn connection_without_the_secret_is_refused() {
         let forged = forged.unwrap();
         assert_eq!(forged.id(), server.worker.address().id());
         let mut client = Node::new(on_loopback(&[kind]));
-        assert_eq!(failure_of(&mut client, &mut server, Connect::address(&forged)), Error::WrongWorker);
+        assert_eq!(
+            failure_of(&mut client, &mut server, Connect::address(&forged)),
+            Error::WrongWorker
+        );
         assert_eq!((server.worker.endpoints().count(), server.seen.events.len()), (0, 0));
     }
 }
@@ -108,7 +111,10 @@ fn stopped_listener_refuses_callers_while_its_endpoints_go_on_and_can_start_agai
         let name = server.worker.listener_name(listener).unwrap();
         let peers = Talk::new(&mut first, &mut server, Connect::listener(name), || {}).peers;
         server.worker.stop_listening(listener).unwrap();
-        assert_eq!(failure_of(&mut second, &mut server, Connect::listener(name)), Error::Unreachable);
+        assert_eq!(
+            failure_of(&mut second, &mut server, Connect::listener(name)),
+            Error::Unreachable
+        );
         server.worker.listen(&name).unwrap();
         Talk::new(&mut third, &mut server, Connect::listener(name), || {}).check();
         Talk { nodes: [&mut first, &mut server], peers }.check();

@@ -39,7 +39,8 @@ fn stranger_gets_no_endpoint_and_its_socket_ends_while_real_traffic_goes_on() {
     ];
     let left_to_expire = [vec![], head(0, 1)[..20].to_vec(), head(32, 1)];
     for (openings, timeout_s) in [(&refused_at_once[..], 1000), (&left_to_expire, 1)] {
-        let mut server = Node::new(on_loopback(&[Tcp]).greeting_timeout(Duration::from_secs(timeout_s)));
+        let mut server =
+            Node::new(on_loopback(&[Tcp]).greeting_timeout(Duration::from_secs(timeout_s)));
         let mut client = Node::new(on_loopback(&[Tcp]));
         let name = server.listen("127.0.0.1:0");
         let open = |opening: &Vec<u8>| {
@@ -116,7 +117,8 @@ fn damaged_frame_fails_only_its_own_endpoint() {
     ] {
         let (mut relay, name) = Relay::to(name);
         let mut client = Node::new(on_loopback(&[Tcp]));
-        let victim = Talk::new(&mut client, &mut server, Connect::listener(name), || relay.pass()).peers[1];
+        let victim =
+            Talk::new(&mut client, &mut server, Connect::listener(name), || relay.pass()).peers[1];
         relay.server.write_all(&damage).unwrap();
         if is_cut_short {
             relay.server.shutdown(Shutdown::Write).unwrap();
@@ -126,7 +128,11 @@ fn damaged_frame_fails_only_its_own_endpoint() {
             server.failure()
         });
         assert_eq!(failed, victim);
-        assert!(if is_cut_short { error == Error::PeerLost } else { matches!(error, Error::Protocol(_)) });
+        assert!(if is_cut_short {
+            error == Error::PeerLost
+        } else {
+            matches!(error, Error::Protocol(_))
+        });
         server.seen.events.clear();
         Talk { nodes: [&mut bystander, &mut server], peers }.check();
     }
@@ -139,7 +145,14 @@ fn stray_datagram_is_counted_and_dropped() {
     let mut client = Node::new(on_loopback(&[Udp]));
     let mut talk = Talk::new(&mut client, &mut server, Connect::listener(name), || {});
     let of_kind = |kind: u8| [&[0xd1, kind, 0, 1][..], &[0; 60]].concat();
-    let strays = [vec![], b"GET / HTTP/1.1\r\n".to_vec(), vec![0xd1; 9000], of_kind(1), of_kind(3), of_kind(99)];
+    let strays = [
+        vec![],
+        b"GET / HTTP/1.1\r\n".to_vec(),
+        vec![0xd1; 9000],
+        of_kind(1),
+        of_kind(3),
+        of_kind(99),
+    ];
     let stranger = UdpSocket::bind("127.0.0.1:0").unwrap();
     for stray in &strays {
         stranger.send_to(stray, name.socket_addr().unwrap()).unwrap();
