@@ -69,7 +69,7 @@ impl RoundTrip {
     /// a peer that once computed for a second must not slow recovery afterwards.
     fn timeout_ns(self) -> u64 {
         let usual_ns = self.mean_ns + 4 * self.deviation_ns + ACK_DELAY_NS;
-        usual_ns.clamp(LEAST_TIMEOUT_NS, 4 * self.least_ns + LEAST_TIMEOUT_NS)
+        usual_ns.clamp(LEAST_TIMEOUT_NS, 2 * self.least_ns + LEAST_TIMEOUT_NS)
     }
 }
 

@@ -76,7 +76,8 @@ impl Builder {
         /// How often `progress` makes the system call that accepts peers and notices deaths. `None`
         /// leaves it to [`Worker::housekeep`]. Default: each millisecond.
         housekeeping: Option<Duration> => config.housekeeping;
-        /// How long an incoming connection may stay silent. Default: 10 s.
+        /// How long an incoming connection may stay silent, or an address that we call leave us
+        /// unanswered. Default: 10 s.
         greeting_timeout: Duration => config.greeting_timeout;
         /// What each peer learns of this worker at wireup. Default: nothing.
         private_data: PrivateData => config.private_data;
@@ -90,7 +91,7 @@ impl Builder {
         /// Opens a port, at which other hosts reach the worker's address; `Some(0)` for any free
         /// one. Default: none.
         port: Option<u16> => settings.port;
-        /// How often sockets are polled while shared-memory links are active.
+        /// How often sockets are polled while shared-memory links are active. Default: 20 µs.
         network_poll_interval: Duration => settings.network_poll_interval;
         /// The longest UDP datagram, if the path carries it. Default: 1,472.
         udp_datagram_bytes: usize => settings.udp_datagram_bytes;
@@ -115,7 +116,8 @@ impl Builder {
         self
     }
 
-    /// The network interfaces that may be used, by name or address. Default: all.
+    /// The network interfaces on which [`port`](Self::port) is opened, by name or address, best
+    /// first. Default: all.
     pub fn interfaces(mut self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.settings.interfaces = interfaces.into_iter().map(Into::into).collect();
         self

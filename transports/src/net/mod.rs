@@ -11,7 +11,7 @@ use spinwire_linux::Errno;
 
 pub(crate) use host::Host;
 pub(crate) use pace::Pace;
-pub(crate) use port::{bind_all, bind_worker_port};
+pub(crate) use port::bind_worker_port;
 
 use crate::system::system;
 

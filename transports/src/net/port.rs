@@ -18,7 +18,7 @@ const ATTEMPTS: usize = 32;
 
 /// Binds a socket to each address, all on one port, and returns that. If the kernel is to choose
 /// and `udp_follows`, the number is free for UDP too.
-pub(crate) fn bind_all<Socket>(
+fn bind_all<Socket>(
     addresses: &[SocketAddr],
     udp_follows: bool,
     bind: Bind<Socket>,

@@ -26,13 +26,11 @@ impl Listeners {
     pub(super) fn add(
         &mut self,
         epoll: &Epoll,
-        sockets: Vec<TcpListener>,
+        socket: TcpListener,
         listener: Option<u32>,
     ) -> Result<(), Error> {
-        for socket in sockets {
-            epoll.add(&socket, TOKEN, Interest::IN).map_err(system)?;
-            self.sockets.push((socket, listener));
-        }
+        epoll.add(&socket, TOKEN, Interest::IN).map_err(system)?;
+        self.sockets.push((socket, listener));
         Ok(())
     }
 

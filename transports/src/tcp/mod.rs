@@ -61,7 +61,6 @@ pub(crate) struct Tcp {
     timeout: Duration,
     connect_timeout_ns: u64,
     may_sleep: bool,
-    udp_follows: bool,
 }
 
 impl Member for Tcp {
@@ -73,7 +72,7 @@ impl Member for Tcp {
         let udp_follows = settings.enabled.contains(&TransportKind::Udp);
         let (sockets, routes) = bind_worker_port(settings, &host, udp_follows, TcpListener::bind)?;
         let mut listeners = Listeners::default();
-        listeners.add(&epoll, sockets, None)?;
+        sockets.into_iter().try_for_each(|socket| listeners.add(&epoll, socket, None))?;
         Ok(Self {
             links: (0..settings.links).map(|_| None).collect(),
             link_count: 0,
@@ -96,7 +95,6 @@ impl Member for Tcp {
             timeout: settings.tcp_timeout,
             connect_timeout_ns: nanoseconds(settings.handshake_timeout),
             may_sleep: settings.may_sleep,
-            udp_follows,
         })
     }
 

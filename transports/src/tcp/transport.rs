@@ -15,7 +15,7 @@ use super::link::{Link, State};
 use super::{NAME, Tcp};
 use crate::mux::Member;
 use crate::name::Name;
-use crate::net::{bind_all, connect_error};
+use crate::net::connect_error;
 use crate::system::system;
 
 impl Tcp {
@@ -62,11 +62,9 @@ unsafe impl Transport for Tcp {
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
-        let mut address = name.socket_addr().ok_or(Error::Unavailable("tcp needs `host:port`"))?;
-        let (sockets, port) =
-            bind_all(&[address], self.udp_follows, TcpListener::bind).map_err(system)?;
-        self.listeners.add(&self.epoll, sockets, Some(listener))?;
-        address.set_port(port);
+        let address = name.socket_addr().ok_or(Error::Unavailable("tcp needs `host:port`"))?;
+        let (socket, address) = TcpListener::bind(address).map_err(system)?;
+        self.listeners.add(&self.epoll, socket, Some(listener))?;
         Ok(address.into())
     }
 

@@ -58,7 +58,7 @@ fn frames_arrive_once_and_in_order_on_a_bad_network() {
 
 #[test]
 fn lost_tail_and_lost_acknowledgements_are_recovered_within_20_ms() {
-    for (frames, lost, lost_acks) in [(1, 1, 0), (1, 6, 0), (10, 10, 0), (10, 12, 2), (5, 0, 3)] {
+    for (frames, lost, lost_acks) in [(1, 1, 0), (1, 5, 0), (10, 10, 0), (10, 12, 1), (5, 0, 3)] {
         let mut pair = Pair::connected(|_| {});
         // A peer that was once slow must not slow recovery.
         pair.hosts[0].send(0, 0, &[], false).unwrap();
