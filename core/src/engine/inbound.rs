@@ -122,6 +122,9 @@ impl<T: Transport> Context<T> {
             (Some(peer), Ok(Frame::Put { spot, epoch })) => {
                 Ok(self.put_destination(peer, spot, epoch, len))
             }
+            (Some(peer), Ok(Frame::More)) if self.peers[peer].sizes.link.splits => {
+                return self.transport.split(link);
+            }
             _ => Err(Error::Protocol("a frame is too long for its kind")),
         };
         let (Some(peer), Ok(Some((filling, range)))) = (peer, destination) else {

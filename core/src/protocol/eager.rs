@@ -177,7 +177,8 @@ impl<T: Transport> Context<T> {
     }
 
     pub(crate) fn step_fragments(&mut self, request: u32) -> Step {
-        self.send_part(request, Frame::More.header(), true)?;
+        let in_pieces = !self.peers[self.requests[request].peer()].sizes.link.splits;
+        self.send_part(request, Frame::More.header(), in_pieces)?;
         Ok(self.requests[request].work.flow())
     }
 

@@ -143,8 +143,8 @@ pub unsafe trait Transport {
     /// Begins a pass. `now_ns` is the worker's last clock reading, a few dozen passes old at most.
     fn poll(&mut self, now_ns: u64);
 
-    /// The next frame. The core ends it with `consume` or `receive_into` before it asks again.
-    /// Links take turns, so that none starves.
+    /// The next frame. The core ends it with `consume`, `receive_into` or `split` before it asks
+    /// again. Links take turns, so that none starves.
     fn receive(&mut self) -> Option<Arrival>;
 
     /// Ends the current frame, and discards whatever of its body is still to come.
@@ -160,6 +160,12 @@ pub unsafe trait Transport {
     unsafe fn receive_into(&mut self, link: LinkId, _destination: NonNull<[u8]>) -> Finish {
         self.consume(link);
         Finish::Now
+    }
+
+    /// Ends a frame that came without its body, on a link that [`Properties::splits`]. The body then
+    /// comes as the link's next frames, each with the same header and a piece of any length.
+    fn split(&mut self, link: LinkId) {
+        self.consume(link);
     }
 
     /// The next piece of news.

@@ -100,6 +100,8 @@ pub struct Properties {
     pub max_body: usize,
     /// The longest body of a gathered send. Bodies above `max_body` may arrive in parts.
     pub max_gathered: usize,
+    /// Whether `split` works, so that a body above `max_body` needs no destination.
+    pub splits: bool,
     /// From this length on, a gathered send beats copying. `usize::MAX` if it never does.
     pub gather_from: usize,
     /// The longest message that is worth sending before the receiver has asked for it.
@@ -128,6 +130,7 @@ impl Properties {
             name,
             max_body,
             max_gathered: max_body,
+            splits: false,
             gather_from: usize::MAX,
             eager_limit: 8 * 1024,
             delivers_on_commit: false,

@@ -204,6 +204,10 @@ unsafe impl Transport for Transports {
         }
     }
 
+    fn split(&mut self, link: LinkId) {
+        on!(self, link, |member| member.split(link));
+    }
+
     unsafe fn receive_into(&mut self, link: LinkId, destination: NonNull<[u8]>) -> Finish {
         // SAFETY: the caller's promise.
         unsafe { on!(self, link, |member| member.receive_into(link, destination)) }

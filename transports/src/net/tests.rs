@@ -18,7 +18,8 @@ use crate::udp::Udp;
 
 const LINK: LinkId = LinkId(0);
 
-/// A transport that keeps as much of each body as the header's first word says.
+/// A transport that keeps as much of each body as the header's first word says. A second word
+/// asks for a long body in pieces.
 struct Side<T> {
     transport: T,
     bodies: Vec<Vec<u8>>,
@@ -49,6 +50,9 @@ impl<T: Member> Side<T> {
                 // SAFETY: the body is readable until `consume`.
                 unsafe { body.as_ptr().copy_to(kept.as_mut_ptr(), kept.len()) };
                 transport.consume(LINK);
+            } else if arrival.header.0[1] != 0 {
+                transport.split(LINK);
+                continue;
             } else {
                 assert!(arrival.len > transport.properties(LINK).max_body);
                 // SAFETY: `bodies` keeps the vector, and is not read while it fills.
@@ -165,21 +169,28 @@ fn last_frame_precedes_the_loss_of_a_dropped_peer_over_tcp_and_udp() {
 }
 
 #[test]
-fn tcp_frames_may_be_split_at_any_byte() {
-    let mut server = Side::<Tcp>::new();
-    let name = server.transport.listen(0, &"127.0.0.1:0".parse().unwrap()).unwrap();
-    let mut stream = TcpStream::connect(name.socket_addr().unwrap()).unwrap();
-    stream.set_nodelay(true).unwrap();
-    let bodies = [0, 5, 8, 9001, 3].map(|len| (0..len).map(|at| at as u8).collect::<Vec<_>>());
-    for body in &bodies {
-        let (len, header) = (body.len(), Header([u64::MAX, 0, 0]).to_bytes());
-        let padding = &[0; 8][..len.next_multiple_of(8) - len];
-        for byte in [b"\xd1SW1", &(len as u32).to_le_bytes()[..], &header, body, padding].concat() {
-            stream.write_all(&[byte]).unwrap();
-            server.pass();
+fn tcp_frames_may_be_cut_at_any_byte() {
+    let bodies =
+        [0, 5, 9001, 8, 9001, 3].map(|len| (0..len).map(|at| at as u8).collect::<Vec<_>>());
+    for in_pieces in [false, true] {
+        let mut server = Side::<Tcp>::new();
+        let name = server.transport.listen(0, &"127.0.0.1:0".parse().unwrap()).unwrap();
+        let mut stream = TcpStream::connect(name.socket_addr().unwrap()).unwrap();
+        stream.set_nodelay(true).unwrap();
+        let header = Header([u64::MAX, in_pieces.into(), 0]).to_bytes();
+        for body in &bodies {
+            let (len, padding) = (body.len() as u32, vec![0; body.len().wrapping_neg() % 8]);
+            let frame = [b"\xd1SW1", &len.to_le_bytes()[..], &header, body, &padding].concat();
+            let (start, rest) = frame.split_at(frame.len().min(60));
+            let (middle, end) = rest.split_at(rest.len().saturating_sub(20));
+            for bytes in start.chunks(1).chain(middle.chunks(333)).chain(end.chunks(1)) {
+                stream.write_all(bytes).unwrap();
+                server.pass();
+            }
         }
+        drop(stream);
+        assert_eq!(server.failure(), Error::PeerLost);
+        assert!(server.bodies.concat() == bodies.concat());
+        assert_eq!(server.bodies.len() > bodies.len(), in_pieces);
     }
-    drop(stream);
-    assert_eq!(server.failure(), Error::PeerLost);
-    assert!(server.bodies == bodies);
 }

@@ -6,7 +6,7 @@
 use std::ptr::{self, NonNull};
 
 use spinwire_core::Error;
-use spinwire_core::transport::{Arrival, LinkId};
+use spinwire_core::transport::{Arrival, Header, LinkId};
 use spinwire_linux::Errno;
 use spinwire_linux::net::TcpStream;
 
@@ -27,6 +27,8 @@ pub(super) struct Inbound {
     destination: Option<NonNull<[u8]>>,
     /// Bytes to discard after those, which may have reached `kept` already.
     skip: usize,
+    /// The header of a frame that is yielded in pieces, and how much of its body is still to come.
+    split: Option<(Header, usize)>,
 }
 
 /// Sorts the outcome of a read: some bytes, none for now, or the end.
@@ -42,7 +44,14 @@ fn bytes_read(outcome: Result<usize, Errno>) -> Result<usize, Error> {
 impl Inbound {
     pub(super) fn new() -> Result<Self, Error> {
         let kept = Aligned::new(HEAD_BYTES + MAX_BODY)?;
-        Ok(Self { kept, kept_len: 0, has_read_ahead: false, destination: None, skip: 0 })
+        Ok(Self {
+            kept,
+            kept_len: 0,
+            has_read_ahead: false,
+            destination: None,
+            skip: 0,
+            split: None,
+        })
     }
 
     #[inline]
@@ -74,13 +83,22 @@ pub(super) struct Turn {
     /// Where the next frame starts, at a multiple of eight.
     start: usize,
     end: usize,
-    /// The body length of the frame that was yielded last.
+    /// The body length of the frame that was yielded last, whose head `start` has passed.
     body_len: usize,
+    /// That frame's header.
+    header: Header,
 }
 
 impl Turn {
     pub(super) fn new() -> Result<Self, Error> {
-        Ok(Self { buffer: Aligned::new(SHARED_BYTES)?, link: None, start: 0, end: 0, body_len: 0 })
+        Ok(Self {
+            buffer: Aligned::new(SHARED_BYTES)?,
+            link: None,
+            start: 0,
+            end: 0,
+            body_len: 0,
+            header: Header::default(),
+        })
     }
 
     /// Gives `link` its turn, if it has anything new.
@@ -117,10 +135,23 @@ impl Turn {
         inbound: &mut Inbound,
     ) -> Result<Option<Arrival>, Error> {
         let bytes = &self.buffer[self.start..self.end];
-        if let Some((header, len)) = frame::read_head(bytes)? {
+        if let Some((header, rest)) = inbound.split {
+            // Whole words, so that the next piece is aligned too.
+            let len = if bytes.len() < rest { bytes.len() & !7 } else { rest };
+            if len > 0 {
+                inbound.split = (len < rest).then_some((header, rest - len));
+                self.body_len = len;
+                return Ok(Some(Arrival {
+                    link,
+                    header,
+                    len,
+                    body: Some(NonNull::from(bytes).cast()),
+                }));
+            }
+        } else if let Some((header, len)) = frame::read_head(bytes)? {
             let body = bytes[HEAD_BYTES..].get(..len).map(|body| NonNull::from(body).cast());
             if body.is_some() || len > MAX_BODY {
-                self.body_len = len;
+                (self.start, self.body_len, self.header) = (self.start + HEAD_BYTES, len, header);
                 return Ok(Some(Arrival { link, header, len, body }));
             }
         }
@@ -135,7 +166,12 @@ impl Turn {
     /// Ends the frame that was yielded last.
     #[inline]
     pub(super) fn consume(&mut self, inbound: &mut Inbound) {
-        self.discard(HEAD_BYTES + padded(self.body_len), inbound);
+        self.discard(padded(self.body_len), inbound);
+    }
+
+    /// Ends the frame that was yielded last, so that its body is yielded as it comes.
+    pub(super) fn split(&self, inbound: &mut Inbound) {
+        inbound.split = Some((self.header, self.body_len));
     }
 
     /// Ends the frame that was yielded last, and sends the start of its body to `destination`.
@@ -146,7 +182,7 @@ impl Turn {
     pub(super) unsafe fn redirect(&mut self, inbound: &mut Inbound, destination: NonNull<[u8]>) {
         let wanted = destination.len().min(self.body_len);
         let destination = NonNull::slice_from_raw_parts(destination.cast::<u8>(), wanted);
-        let here = &self.buffer[self.start + HEAD_BYTES..self.end];
+        let here = &self.buffer[self.start..self.end];
         let copied = here.len().min(wanted);
         // SAFETY: both ranges have `copied` bytes, and the buffer is never a destination.
         unsafe { ptr::copy_nonoverlapping(here.as_ptr(), destination.cast().as_ptr(), copied) };

@@ -32,6 +32,10 @@ const NAME: &str = TransportKind::Tcp.name();
 /// How many sockets are polled directly. Beyond that, one call of epoll is cheaper.
 const BUSY_LINKS: usize = 2;
 
+/// One each of `Finished`, `Writable`, `Filled` and `Down`: a blocked link is written to only in a
+/// pass, which also takes its events.
+const EVENTS_PER_LINK: usize = 4;
+
 pub(crate) struct Tcp {
     /// A link is taken out as soon as it fails or is closed.
     links: Vec<Option<Box<Link>>>,
@@ -80,8 +84,7 @@ impl Member for Tcp {
             readable: VecDeque::with_capacity(settings.links),
             held: Vec::with_capacity(settings.links),
             busy: ArrayVec::new(),
-            // A link has at most one each of `Finished`, `Writable`, `Filled` and `Down` waiting.
-            events: VecDeque::with_capacity(4 * settings.links),
+            events: VecDeque::with_capacity(EVENTS_PER_LINK * settings.links),
             pace: Pace::new(settings),
             passes_to_epoll: 0,
             now_ns: 0,
@@ -101,6 +104,7 @@ impl Member for Tcp {
     fn limits(&self) -> Properties {
         let mut limits = Properties::new(NAME, frame::MAX_BODY);
         limits.max_gathered = frame::MAX_GATHERED;
+        limits.splits = true;
         limits.gather_from = frame::MAX_BODY;
         limits.eager_limit = 256 * 1024;
         limits

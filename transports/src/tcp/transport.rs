@@ -172,6 +172,12 @@ unsafe impl Transport for Tcp {
         }
     }
 
+    fn split(&mut self, id: LinkId) {
+        if let Some(link) = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id)) {
+            self.turn.split(&mut link.inbound);
+        }
+    }
+
     unsafe fn receive_into(&mut self, id: LinkId, destination: NonNull<[u8]>) -> Finish {
         let link = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id));
         let Some(link) = link else { return Finish::Later };
@@ -187,6 +193,10 @@ unsafe impl Transport for Tcp {
     #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
         let event = self.events.pop_front();
+        if event.is_some() && self.events.is_empty() {
+            // Back to the start of the ring, whose later pages have never been touched.
+            self.events.clear();
+        }
         if let Some(LinkEvent::Filled(id)) = event
             && let Some(link) = &mut self.links[id.index()]
         {

@@ -131,7 +131,7 @@ impl<'a> Talk<'a> {
     }
 
     pub fn check(&mut self) {
-        self.exchange(&[0, 8, 3000, 300_000], || {});
+        self.exchange(&[0, 8, 3000, 100_003, 300_000], || {});
     }
 
     /// Sends messages of these lengths both ways, and checks that each arrives once and in order.
