@@ -38,6 +38,10 @@ impl Tcp {
     }
 }
 
+// SAFETY: its pointers are to its own buffers, or to memory that the worker owns or has borrowed
+// and that moves between threads with it.
+unsafe impl Send for Tcp {}
+
 // SAFETY: slots and bodies lie at multiples of 8 in `Aligned` buffers. Bodies are in the shared
 // one, which only `receive` writes. Pointers to the caller's memory are kept in the link alone, and
 // are given up before the core hears of a finish, and when `close` drops the link.
