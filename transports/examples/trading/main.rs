@@ -1,0 +1,41 @@
+//! A feed handler, a strategy and an order gateway, each in a process of its own.
+//!
+//! Start them in any order, in three terminals. Kill any of them and start it again: the others
+//! carry on.
+//!
+//! ```text
+//! cargo run --example trading feed
+//! cargo run --example trading strategy
+//! cargo run --example trading gateway
+//! ```
+//!
+//! A second argument names the market, so that several can run on one host.
+
+mod feed;
+mod gateway;
+mod messages;
+mod strategy;
+
+use std::error::Error;
+
+use spinwire::Worker;
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let mut arguments = std::env::args().skip(1);
+    run(&arguments.next().unwrap_or_default(), &arguments.next().unwrap_or("market".into()))
+}
+
+/// Plays one role until the process is killed.
+pub fn run(role: &str, market: &str) -> Result<(), Box<dyn Error>> {
+    // A listener's name outlives its process, which is how a restarted one is found again.
+    let quotes = format!("{market}-quotes").parse()?;
+    let orders = format!("{market}-orders").parse()?;
+    // With a core of its own, a process would leave out `may_sleep`, and `wait` would spin.
+    let worker = Worker::builder().may_sleep(true).build()?;
+    match role {
+        "feed" => Ok(feed::run(worker, quotes)?),
+        "strategy" => Ok(strategy::run(worker, quotes, orders)?),
+        "gateway" => Ok(gateway::run(worker, orders)?),
+        _ => Err("usage: trading feed|strategy|gateway [MARKET]".into()),
+    }
+}
