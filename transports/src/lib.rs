@@ -1,6 +1,8 @@
 //! A busy-polling communication engine for trading loops and HPC runtimes.
 
 mod api;
+#[cfg(feature = "conformance")]
+pub mod conformance;
 mod exposures;
 mod heap;
 mod loopback;

@@ -1,0 +1,96 @@
+//! The suite's one handler, which notes what it sees.
+
+use std::collections::VecDeque;
+
+use crate::transport::Transport;
+use crate::{
+    Completion, ConnectRequest, Context, Endpoint, Event, Handler, Message, Stored, Verdict,
+};
+
+/// An active message as the handler saw it.
+#[derive(Debug)]
+pub struct Seen {
+    pub id: u16,
+    pub endpoint: Endpoint,
+    pub user_data: u64,
+    pub header: Vec<u8>,
+    pub len: usize,
+    /// Empty unless it was lent.
+    pub data: Vec<u8>,
+    /// The message, if its data was not lent or the log keeps everything.
+    pub kept: Option<Stored>,
+}
+
+/// Sees a message before the log does, and gives it back if the log should see it too.
+type Hook<T> = Box<dyn for<'m> FnMut(&mut Context<T>, Message<'m>) -> Option<Message<'m>> + Send>;
+
+pub struct Log<T: Transport> {
+    pub messages: VecDeque<Seen>,
+    pub completions: VecDeque<Completion>,
+    /// Each with the number of messages that came before it.
+    pub events: Vec<(Event, usize)>,
+    pub requests: Vec<ConnectRequest>,
+    pub messages_seen: usize,
+    pub holds: bool,
+    pub keeps: bool,
+    pub hook: Option<Hook<T>>,
+}
+
+/// The private data for which a listener's handler says no.
+pub const UNWELCOME: &[u8] = b"unwelcome";
+
+impl<T: Transport> Log<T> {
+    pub fn new() -> Self {
+        Self {
+            messages: VecDeque::new(),
+            completions: VecDeque::new(),
+            events: Vec::new(),
+            requests: Vec::new(),
+            messages_seen: 0,
+            holds: false,
+            keeps: false,
+            hook: None,
+        }
+    }
+}
+
+impl<T: Transport> Handler<T> for Log<T> {
+    #[inline(never)]
+    fn on_message(&mut self, cx: &mut Context<T>, message: Message<'_>) {
+        let message = match &mut self.hook {
+            Some(hook) => hook(cx, message),
+            None => Some(message),
+        };
+        let Some(message) = message else { return };
+        let data = message.data().unwrap_or_default();
+        assert!(data.is_empty() || data.as_ptr().addr() % 8 == 0, "lent data is aligned");
+        self.messages_seen += 1;
+        self.messages.push_back(Seen {
+            id: message.id(),
+            endpoint: message.endpoint(),
+            user_data: message.user_data(),
+            header: message.header().to_vec(),
+            len: message.data_len(),
+            data: data.to_vec(),
+            kept: (self.keeps || message.data().is_none()).then(|| cx.keep(message).unwrap()),
+        });
+    }
+
+    #[inline(never)]
+    fn on_completion(&mut self, _cx: &mut Context<T>, completion: Completion) {
+        self.completions.push_back(completion);
+    }
+
+    fn on_event(&mut self, _cx: &mut Context<T>, event: Event) {
+        self.events.push((event, self.messages_seen));
+    }
+
+    fn on_request(&mut self, _cx: &mut Context<T>, request: &ConnectRequest) -> Verdict {
+        self.requests.push(*request);
+        if *request.private_data == *UNWELCOME { Verdict::Reject } else { Verdict::Accept }
+    }
+
+    fn holds(&self) -> bool {
+        self.holds
+    }
+}
