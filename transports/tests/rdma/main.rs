@@ -1,0 +1,6 @@
+//! `rc` and `ud` through the public API. `.ci/rdma` runs what needs a device in a guest.
+
+mod cluster;
+mod counters;
+mod setup;
+mod sharing;
