@@ -12,6 +12,7 @@ mod memory_file;
 pub mod net;
 mod process;
 mod random;
+mod scheduling;
 pub mod verbs;
 
 pub use clock::monotonic_ns;
@@ -24,3 +25,4 @@ pub use memory_file::MemoryFile;
 pub use process::{has_ended, own_pidfd, read_process, write_process};
 pub use random::random_bytes;
 pub use rustix::io::Errno;
+pub use scheduling::{allowed_cpus, end_with_parent, raise_descriptor_limit, run_on_cpus};
