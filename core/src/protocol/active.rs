@@ -94,8 +94,8 @@ impl<T: Transport> Context<T> {
         self.unknown_messages += 1;
     }
 
-    /// Holds an endpoint's active messages, and the news of its end, until it is resumed. The
-    /// sender runs out of credit in time; no other peer is delayed.
+    /// Holds an endpoint's active messages until it is resumed. The news of its end waits behind
+    /// any that are held. The sender runs out of credit in time; no other peer is delayed.
     pub fn pause(&mut self, peer: Endpoint) -> Result<(), Error> {
         self.peer_mut(peer).map(|state| state.paused = true)
     }

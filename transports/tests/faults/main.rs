@@ -1,0 +1,15 @@
+//! What happens when peers are killed, stopped or starved, with real processes on every transport.
+//!
+//! Each test runs in a process of its own, so that it can count and limit what a process has. The
+//! ignored ones need root, much memory or an RDMA device: `.ci/faults` and `.ci/rdma` run them.
+
+#[macro_use]
+mod support;
+
+mod closing;
+mod crashes;
+mod descriptors;
+mod examples;
+mod restarts;
+mod sleeping;
+mod steps;
