@@ -1,7 +1,6 @@
 //! A level-triggered set of descriptors.
 
-use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -55,12 +54,19 @@ impl Epoll {
     }
 
     /// Up to `N` members that are ready now. Those left out come first next time.
+    ///
+    /// Through `libc`, because `rustix` leaves an unused argument unset, which valgrind reports.
+    #[allow(unsafe_code)]
     pub fn ready<const N: usize>(&self) -> ArrayVec<Ready, N> {
-        let mut events = [MaybeUninit::<epoll::Event>::uninit(); N];
-        let Ok((events, _)) = epoll::wait(&self.0, &mut events, Some(&Timespec::default())) else {
-            return ArrayVec::new();
+        let mut events = [libc::epoll_event { events: 0, u64: 0 }; N];
+        // SAFETY: the kernel writes at most `N` events.
+        let count =
+            unsafe { libc::epoll_wait(self.0.as_raw_fd(), events.as_mut_ptr(), N as i32, 0) };
+        let ready = |event: &libc::epoll_event| Ready {
+            token: event.u64,
+            flags: Interest::from_bits_retain(event.events),
         };
-        events.iter().map(|&event| Ready { token: event.data.u64(), flags: event.flags }).collect()
+        events.iter().take(count.try_into().unwrap_or(0)).map(ready).collect()
     }
 }
 

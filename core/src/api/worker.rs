@@ -109,7 +109,7 @@ impl<T: Transport> DerefMut for Worker<T> {
 
 impl<T: Transport> Drop for Worker<T> {
     fn drop(&mut self) {
-        if !self.host.is_forked_copy() {
+        if !self.is_forked_copy() {
             self.shut_down();
         }
     }

@@ -158,6 +158,11 @@ impl<T: Transport> Context<T> {
         }
     }
 
+    /// Whether this is a forked child's copy of the worker, which it may only drop.
+    pub fn is_forked_copy(&self) -> bool {
+        self.host.is_forked_copy()
+    }
+
     /// The worker's limits.
     pub fn limits(&self) -> &Limits {
         &self.config.limits
