@@ -1,0 +1,244 @@
+//! Attributes, objects, messages and completions.
+
+use std::ffi::{c_char, c_void};
+
+use super::operations::*;
+
+/// A pointer that the provider hands on, and does not follow.
+pub type Opaque = *mut c_void;
+
+structures! {
+    fi_tx_attr {
+        caps: u64,
+        mode: u64,
+        op_flags: u64,
+        msg_order: u64,
+        comp_order: u64,
+        inject_size: usize,
+        size: usize,
+        iov_limit: usize,
+        rma_iov_limit: usize,
+        tclass: u32,
+    }
+
+    fi_rx_attr {
+        caps: u64,
+        mode: u64,
+        op_flags: u64,
+        msg_order: u64,
+        comp_order: u64,
+        total_buffered_recv: usize,
+        size: usize,
+        iov_limit: usize,
+    }
+
+    fi_ep_attr {
+        r#type: u32,
+        protocol: u32,
+        protocol_version: u32,
+        max_msg_size: usize,
+        msg_prefix_size: usize,
+        max_order_raw_size: usize,
+        max_order_war_size: usize,
+        max_order_waw_size: usize,
+        mem_tag_format: u64,
+        tx_ctx_cnt: usize,
+        rx_ctx_cnt: usize,
+        auth_key_size: usize,
+        auth_key: Opaque,
+    }
+
+    fi_domain_attr {
+        domain: Opaque,
+        name: *mut c_char,
+        threading: u32,
+        control_progress: u32,
+        data_progress: u32,
+        resource_mgmt: u32,
+        av_type: u32,
+        mr_mode: i32,
+        mr_key_size: usize,
+        cq_data_size: usize,
+        cq_cnt: usize,
+        ep_cnt: usize,
+        tx_ctx_cnt: usize,
+        rx_ctx_cnt: usize,
+        max_ep_tx_ctx: usize,
+        max_ep_rx_ctx: usize,
+        max_ep_stx_ctx: usize,
+        max_ep_srx_ctx: usize,
+        cntr_cnt: usize,
+        mr_iov_limit: usize,
+        caps: u64,
+        mode: u64,
+        auth_key: Opaque,
+        auth_key_size: usize,
+        max_err_data: usize,
+        mr_cnt: usize,
+        tclass: u32,
+    }
+
+    fi_fabric_attr {
+        fabric: Opaque,
+        name: *mut c_char,
+        prov_name: *mut c_char,
+        prov_version: u32,
+        api_version: u32,
+    }
+
+    fi_info {
+        next: *mut fi_info,
+        caps: u64,
+        mode: u64,
+        addr_format: u32,
+        src_addrlen: usize,
+        dest_addrlen: usize,
+        src_addr: *mut u8,
+        dest_addr: *mut u8,
+        handle: Opaque,
+        tx_attr: *mut fi_tx_attr,
+        rx_attr: *mut fi_rx_attr,
+        ep_attr: *mut fi_ep_attr,
+        domain_attr: *mut fi_domain_attr,
+        fabric_attr: *mut fi_fabric_attr,
+        nic: Opaque,
+    }
+
+    fi_av_attr {
+        r#type: u32,
+        rx_ctx_bits: i32,
+        count: usize,
+        ep_per_node: usize,
+        name: *const c_char,
+        map_addr: Opaque,
+        flags: u64,
+    }
+
+    fi_eq_attr {
+        size: usize,
+        flags: u64,
+        wait_obj: u32,
+        signaling_vector: i32,
+        wait_set: Opaque,
+    }
+
+    fi_cq_attr {
+        size: usize,
+        flags: u64,
+        format: u32,
+        wait_obj: u32,
+        signaling_vector: i32,
+        wait_cond: u32,
+        wait_set: Opaque,
+    }
+
+    fid {
+        fclass: usize,
+        context: Opaque,
+        ops: &'static fi_ops,
+    }
+
+    fid_fabric {
+        fid: fid,
+        ops: &'static fi_ops_fabric,
+        api_version: u32,
+    }
+
+    fid_domain {
+        fid: fid,
+        ops: &'static fi_ops_domain,
+        mr: &'static fi_ops_mr,
+    }
+
+    fid_av {
+        fid: fid,
+        ops: &'static fi_ops_av,
+    }
+
+    fid_eq {
+        fid: fid,
+        ops: &'static fi_ops_eq,
+    }
+
+    fid_cq {
+        fid: fid,
+        ops: &'static fi_ops_cq,
+    }
+
+    fid_ep {
+        fid: fid,
+        ops: &'static fi_ops_ep,
+        cm: &'static fi_ops_cm,
+        msg: &'static fi_ops_msg,
+        rma: &'static fi_ops_rma,
+        tagged: &'static fi_ops_tagged,
+        atomic: &'static fi_ops_atomic,
+        collective: &'static fi_ops_collective,
+    }
+
+    iovec {
+        iov_base: *mut u8,
+        iov_len: usize,
+    }
+
+    fi_msg {
+        msg_iov: *const iovec,
+        desc: Opaque,
+        iov_count: usize,
+        addr: u64,
+        context: Opaque,
+        data: u64,
+    }
+
+    fi_msg_tagged {
+        msg_iov: *const iovec,
+        desc: Opaque,
+        iov_count: usize,
+        addr: u64,
+        tag: u64,
+        ignore: u64,
+        context: Opaque,
+        data: u64,
+    }
+
+    fi_cq_entry {
+        op_context: Opaque,
+    }
+
+    fi_cq_msg_entry {
+        op_context: Opaque,
+        flags: u64,
+        len: usize,
+    }
+
+    fi_cq_data_entry {
+        op_context: Opaque,
+        flags: u64,
+        len: usize,
+        buf: Opaque,
+        data: u64,
+    }
+
+    fi_cq_tagged_entry {
+        op_context: Opaque,
+        flags: u64,
+        len: usize,
+        buf: Opaque,
+        data: u64,
+        tag: u64,
+    }
+
+    fi_cq_err_entry {
+        op_context: Opaque,
+        flags: u64,
+        len: usize,
+        buf: Opaque,
+        data: u64,
+        tag: u64,
+        olen: usize,
+        err: i32,
+        prov_errno: i32,
+        err_data: *mut c_char,
+        err_data_size: usize,
+    }
+}
