@@ -51,3 +51,16 @@ pub type Connect<N = Name> = spinwire_core::Connect<N>;
 
 /// On the built-in transports, every endpoint takes immediate sends and puts of this length.
 pub const MIN_IMMEDIATE_BYTES: usize = 1024;
+
+/// Makes the samples in the manual, and those that must not compile, part of the tests.
+#[cfg(doctest)]
+mod samples {
+    #[doc = include_str!("../../README.md")]
+    struct Readme;
+    #[doc = include_str!("../../docs/guide.md")]
+    struct Guide;
+    #[doc = include_str!("../../docs/troubleshooting.md")]
+    struct Troubleshooting;
+    #[doc = include_str!("../tests/compile_fail.md")]
+    struct CompileFail;
+}

@@ -69,6 +69,14 @@ pub enum Posted {
     Pending(Request),
 }
 
+impl Posted {
+    /// The request, if the operation goes on.
+    #[inline]
+    pub fn request(&self) -> Option<Request> {
+        if let Self::Pending(request) = *self { Some(request) } else { None }
+    }
+}
+
 impl From<Request> for Posted {
     #[inline]
     fn from(request: Request) -> Self {

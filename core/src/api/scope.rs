@@ -60,9 +60,8 @@ impl<'data, E: FromBytes + IntoBytes, const N: usize> From<&'data mut [E; N]> fo
     }
 }
 
-/// An operation of a [`Scope`].
+/// An operation of a [`Scope`]. Unless it is waited for, it is cancelled when the scope ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use = "what is not waited for is cancelled when the scope ends"]
 pub struct Scoped(Handle);
 
 /// Starts operations on memory that is borrowed for `'data`. See [`Worker::scope`].

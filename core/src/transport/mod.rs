@@ -11,10 +11,12 @@
 
 #![allow(unsafe_code)]
 
+mod mailbox;
 mod types;
 
 use core::ptr::{self, NonNull};
 
+pub use mailbox::Mailbox;
 pub use types::*;
 
 use crate::{Access, Atomic, Error};
