@@ -2,6 +2,7 @@
 import contextlib
 import json
 import os
+import select
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spinwire"
+TIMEOUT_S = 60
 UCX_SETTINGS = {
     "shm": {
         "default": {"UCX_TLS": "sm,self"},
@@ -24,7 +26,7 @@ UCX_SETTINGS = {
 Figures = dict[str, float]
 
 
-def output(command: Sequence[object], env: dict[str, str] | None = None, timeout_s: float | None = 120) -> str:
+def output(command: Sequence[object], env: dict[str, str] | None = None, timeout_s: float | None = TIMEOUT_S) -> str:
     words = [str(word) for word in command]
     try:
         done = subprocess.run(
@@ -55,11 +57,25 @@ def build_ucx(prefix: Path | None) -> Path:
     return binary
 
 
+class UcxPair:
+    def __init__(self, command: list[str], settings: dict[str, str]) -> None:
+        env = os.environ | settings | {"UCX_NET_DEVICES": "lo", "UCX_LOG_FILE": "stderr"}
+        self.process = subprocess.Popen(command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+    def mean_ns(self, test: str, size: int, iters: int) -> float:
+        assert self.process.stdin and self.process.stdout
+        print(test, size, iters, file=self.process.stdin, flush=True)
+        if not select.select([self.process.stdout], [], [], TIMEOUT_S)[0] or not (line := self.process.stdout.readline()):
+            sys.exit(f"compare: UCX gave no result for {test} at {size} bytes")
+        return float(line)
+
+
 class Programs:
     def __init__(self, perf: Path | None, ucx: Path | None, needs_ucx: bool) -> None:
         if not {0, 1} <= os.sched_getaffinity(0):
             sys.exit("compare: it needs CPUs 0 and 1")
         self.ucx_pair = build_ucx(ucx) if needs_ucx else None
+        self.pairs: dict[tuple[str, str, int, int], UcxPair] = {}
         self.perf = perf.resolve() if perf else build_spinwire()
 
     def spinwire(self, arguments: str) -> Figures:
@@ -69,9 +85,16 @@ class Programs:
     def floor_ns(self) -> float:
         return self.spinwire("line-lat --iters 10000 --no-percentiles")["mean_ns"]
 
-    def ucx_ns(self, settings: dict[str, str], test: str, size: int, iters: int, depth: int) -> float:
-        text = output([self.ucx_pair, test, size, iters, depth], settings | {"UCX_NET_DEVICES": "lo"})
-        return float(json.loads(next(line for line in text.splitlines() if line.startswith("{")))["mean_ns"])
+    def ucx(self, transport: str, setting: str, depth: int, number: int) -> UcxPair:
+        """Speed varies with where a pair's memory lies, so the rounds of a case use several."""
+        key = (transport, setting, depth, number)
+        if key not in self.pairs:
+            self.pairs[key] = UcxPair([str(self.ucx_pair), str(depth)], UCX_SETTINGS[transport][setting])
+        return self.pairs[key]
+
+    def end_pairs(self) -> None:
+        while self.pairs:
+            self.pairs.popitem()[1].process.communicate()
 
     def sizes(self, transport: str, least: int, most: int) -> list[int]:
         command = [self.perf, "sweep", "tag-lat", "--list", "--transport", transport, "--from", least, "--to", most]
@@ -81,7 +104,8 @@ class Programs:
 @contextlib.contextmanager
 def cpus_kept_awake() -> Iterator[None]:
     """A virtual CPU that idles may wake on another physical core, which moves latency fourfold."""
-    spin = ["sh", "-c", f"while [ -d /proc/{os.getpid()} ]; do :; done"]
+    # Each ends by itself if this process is killed.
+    spin = [sys.executable, "-c", f"import os\nwhile os.getppid() == {os.getpid()}:\n for _ in range(10**6): pass"]
     spinners = [subprocess.Popen(["chrt", "-i", "0", "taskset", "-c", cpu, *spin]) for cpu in "01"]
     try:
         yield
