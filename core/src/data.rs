@@ -176,11 +176,11 @@ impl Data {
 
 /// Runs a program's code in the middle of a protocol step, which must not be left half done.
 #[cold]
-fn no_unwind<R>(work: impl FnOnce() -> R) -> R {
+pub(crate) fn no_unwind<R>(work: impl FnOnce() -> R) -> R {
     struct PanicAgain;
     impl Drop for PanicAgain {
         fn drop(&mut self) {
-            panic!("a `Pack` or `Unpack` method panicked, which aborts the process");
+            panic!("a `Pack`, an `Unpack` or a trace hook panicked, which aborts the process");
         }
     }
     let guard = PanicAgain;

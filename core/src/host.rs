@@ -33,6 +33,6 @@ pub trait Host: Send {
         false
     }
 
-    /// Sees each frame and each rare step, if the `trace` feature is on.
+    /// Sees each frame and each rare step, if the `trace` feature is on. A panic here aborts.
     fn trace(&mut self, _trace: &crate::Trace) {}
 }

@@ -2,6 +2,7 @@
 
 use crate::{
     Context, Endpoint,
+    data::no_unwind,
     engine::link::Role,
     transport::{Header, LinkId, Transport},
     wire::kind_name,
@@ -56,7 +57,7 @@ impl<T: Transport> Context<T> {
     fn trace(&mut self, describe: impl FnOnce(&Self) -> Trace) {
         if cfg!(feature = "trace") {
             let trace = describe(self);
-            self.host.trace(&trace);
+            no_unwind(|| self.host.trace(&trace));
         }
     }
 

@@ -35,6 +35,7 @@ use crate::{Access, Atomic, Error};
 ///   given range, and never after the operation has finished or `close` has returned.
 /// - Exposed memory is not written after `revoke` says [`Revocation::Done`], and a registered region
 ///   is written only through links on which it was shared and that are not yet released.
+/// - No method unwinds, since the core would be left in the middle of a step.
 /// - A mapping from `attach` is valid for the length and rights asked until `detach`.
 pub unsafe trait Transport {
     /// What a listener is called.

@@ -98,11 +98,10 @@ impl HeapBuffer for Buffer {
         let (size, count) = (size_of::<E>(), self.len().checked_div(size_of::<E>()).unwrap_or(0));
         let (start, capacity, frees) = self.into_raw_parts();
         let ours: Release = release::<E>;
-        if count != 0
-            && capacity.is_multiple_of(size)
-            && frees.is_some_and(|frees| ptr::fn_addr_eq(frees, ours))
-        {
-            // SAFETY: equal addresses mean equal code, and so an allocation with `E`'s alignment.
+        let fits = count != 0 && capacity.is_multiple_of(size) && start.cast::<E>().is_aligned();
+        if fits && frees.is_some_and(|frees| ptr::fn_addr_eq(frees, ours)) {
+            // SAFETY: equal addresses mean equal code, so the vector frees it as `frees` would. That
+            // code may ignore alignment, which is why that is checked apart.
             return unsafe { Vec::from_raw_parts(start.cast().as_ptr(), count, capacity / size) };
         }
         // SAFETY: these are the parts of the buffer that was just taken apart.

@@ -78,17 +78,8 @@ impl Host for Linux {
     }
 
     fn trace(&mut self, trace: &Trace) {
-        /// The hook runs in the middle of a protocol step, which must not be left half done.
-        struct AbortOnUnwind;
-        impl Drop for AbortOnUnwind {
-            fn drop(&mut self) {
-                process::abort();
-            }
-        }
         if let Some(hook) = &mut self.trace {
-            let guard = AbortOnUnwind;
             hook(trace);
-            std::mem::forget(guard);
         }
     }
 }

@@ -100,7 +100,7 @@ impl Link {
         region: Region,
     ) -> Option<(Window, Access)> {
         let segment = allocator.segment_of(region.memory).filter(|found| self.peer.lend(found))?;
-        self.peer.may_hold_region |= region.access.intersects(Access::WRITE | Access::ATOMIC);
+        self.peer.may_hold_region = true;
         let address = region.memory.addr().get() as u64;
         Some((Window { address, key: [0, segment.id] }, region.access))
     }

@@ -28,7 +28,8 @@ pub(super) struct Peer {
     pub(super) pid: Option<u32>,
     /// Whether the peer is known to have closed its side, or died.
     pub(super) has_left: bool,
-    /// Whether a region was ever shared with rights to change it.
+    /// Whether a region was ever shared. Even one that is only read must not be reused under the
+    /// peer, whose gets would succeed with other bytes.
     pub(super) may_hold_region: bool,
     pub(super) exposures: Exposures,
     pub(super) borrowed: Borrowed,
