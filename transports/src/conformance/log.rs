@@ -1,10 +1,12 @@
 //! The suite's one handler, which notes what it sees.
 
 use std::collections::VecDeque;
+use std::sync::mpsc::{self, Receiver};
 
 use crate::transport::Transport;
 use crate::{
-    Completion, ConnectRequest, Context, Endpoint, Event, Handler, Message, Stored, Verdict,
+    Buffer, Completion, ConnectRequest, Context, Endpoint, Event, Handler, HeapBuffer, Message,
+    Posted, Stored, Verdict,
 };
 
 /// An active message as the handler saw it.
@@ -51,6 +53,18 @@ impl<T: Transport> Log<T> {
             keeps: false,
             hook: None,
         }
+    }
+
+    /// Makes the handler fetch each message, and returns where the fetches go.
+    pub fn fetch_in_handler(&mut self) -> Receiver<Posted> {
+        let (sender, fetches) = mpsc::channel();
+        self.hook = Some(Box::new(move |cx, message| {
+            let room = Buffer::zeroed(message.data_len());
+            let kept = cx.keep(message).unwrap();
+            sender.send(cx.fetch(kept, room).unwrap()).unwrap();
+            None
+        }));
+        fetches
     }
 }
 

@@ -12,14 +12,10 @@ pub mod patience;
 pub mod process;
 
 mod list;
-#[allow(dead_code)]
 mod log;
-#[allow(dead_code)]
 mod party;
 mod pattern;
-#[allow(dead_code)]
 mod stage;
-#[allow(dead_code)]
 mod steps;
 
 #[doc(hidden)]

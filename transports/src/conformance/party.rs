@@ -11,7 +11,7 @@ use super::log::Log;
 use super::patience::{Deadline, scaled};
 use super::process::Channel;
 use super::stage::{Stage, Tested};
-use crate::{Address, Endpoint, EventKind, Worker};
+use crate::{Address, Connect, Endpoint, EventKind, Worker};
 
 pub struct Side<T: Tested> {
     pub worker: Worker<T>,
@@ -125,6 +125,14 @@ impl<'stage, T: Tested> Party<'stage, T> {
         self.until_some(|party| party.channels[channel].try_hear())
     }
 
+    /// Waits for a line, and makes progress meanwhile only if the worker is this party's alone.
+    #[track_caller]
+    pub fn hear_unless_shared(&mut self) {
+        while self.channels[0].try_hear().is_none() {
+            if self.baton.is_some() { self.end_turn(0) } else { self.step() }
+        }
+    }
+
     /// Makes progress until every party has come here.
     #[track_caller]
     pub fn meet(&mut self) {
@@ -139,10 +147,17 @@ impl<'stage, T: Tested> Party<'stage, T> {
         }
     }
 
+    /// Like `meet` for two parties, but makes no progress.
+    #[track_caller]
+    pub fn meet_still(&mut self) {
+        self.tell("still");
+        assert_eq!(self.channels[0].hear(), "still", "the parties are out of step");
+    }
+
     /// Makes no progress while the other party is in `while_frozen`.
     #[track_caller]
     pub fn freeze(&mut self) {
-        assert_eq!(self.hear_from(0), "freeze", "the parties are out of step");
+        self.meet();
         self.tell("frozen");
         while self.channels[0].try_hear().is_none() {
             self.end_turn(0);
@@ -151,7 +166,7 @@ impl<'stage, T: Tested> Party<'stage, T> {
 
     #[track_caller]
     pub fn while_frozen<R>(&mut self, body: impl FnOnce(&mut Self) -> R) -> R {
-        self.tell("freeze");
+        self.meet();
         assert_eq!(self.hear_from(0), "frozen", "the parties are out of step");
         let result = body(self);
         self.tell("thaw");
@@ -171,6 +186,23 @@ impl<'stage, T: Tested> Party<'stage, T> {
         self.side = Some(Side::new(self.stage.supplier.worker(self.stage.builder())));
     }
 
+    /// Starts to connect, and makes that endpoint this party's peer.
+    #[track_caller]
+    pub fn dial(&mut self, connect: Connect<T::Name>) -> Endpoint {
+        self.peers = vec![self.connect_with(connect).unwrap()];
+        self.peer()
+    }
+
+    /// Waits for someone to connect, and makes that endpoint this party's peer.
+    #[track_caller]
+    pub fn answer(&mut self) -> Endpoint {
+        self.until(|party| party.log().events.iter().any(|it| it.0.kind == EventKind::Connected));
+        let events = &mut self.log().events;
+        let at = events.iter().position(|it| it.0.kind == EventKind::Connected).unwrap();
+        self.peers = vec![events.remove(at).0.endpoint];
+        self.peer()
+    }
+
     pub fn connect_star(&mut self) {
         if self.rank == 0 {
             self.tell(self.address());
@@ -183,8 +215,7 @@ impl<'stage, T: Tested> Party<'stage, T> {
             }
         } else {
             let address = self.swap_addresses();
-            let peer = self.connect(&address).unwrap();
-            self.peers.push(peer);
+            self.dial(Connect::address(&address));
         }
         if self.rank == 0 || self.baton.is_none() {
             for peer in self.peers.clone() {

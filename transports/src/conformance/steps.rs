@@ -3,14 +3,46 @@
 //! The worker's own methods are inlined wherever they are called, so cases call these instead, which
 //! keeps the suite quick to compile.
 
+use std::time::Duration;
+
 use super::log::Seen;
-use super::party::Party;
-use super::pattern::{assert_pattern, pattern};
+use super::party::{Party, Side};
+use super::patience::{Deadline, scaled};
+use super::pattern::{assert_pattern, fill, pattern};
 use super::stage::Tested;
 use crate::{
-    Buffer, Completion, Endpoint, EndpointInfo, Error, EventKind, HeapBuffer, Match, Posted,
-    Request, Tag,
+    Access, Active, Atomic, Buffer, Builder, Completion, Endpoint, EndpointInfo, Error, EventKind,
+    HeapBuffer, Key, Match, Posted, Region, Request, Scope, Scoped, Tag,
 };
+
+/// The credit under [`tight`].
+pub const TIGHT_MESSAGES: usize = 8;
+pub const TIGHT_BYTES: usize = 4096;
+
+/// Options under which a few unreceived messages stop their sender.
+pub fn tight(builder: Builder) -> Builder {
+    builder.credit_messages(TIGHT_MESSAGES).credit_bytes(TIGHT_BYTES).reply_slots(2)
+}
+
+/// A timeout that must not pass.
+pub fn ample() -> Duration {
+    scaled(Duration::from_secs(20))
+}
+
+/// A timeout that is meant to pass.
+pub const BRIEF: Duration = Duration::from_millis(30);
+
+/// Like `Scope::wait`, but it does not spin, and gives a failure's completion too.
+#[track_caller]
+pub fn settle<T: Tested>(scope: &mut Scope<T>, operation: Result<Scoped, Error>) -> Completion {
+    let (operation, mut deadline) = (operation.unwrap(), Deadline::default());
+    loop {
+        match scope.test(operation).unwrap() {
+            Some(completion) => return completion,
+            None => deadline.turn(scope.progress()),
+        }
+    }
+}
 
 /// What starting an operation gives.
 pub trait Started: Sized {
@@ -178,5 +210,157 @@ impl<T: Tested> Party<'_, T> {
         for operation in operations {
             operation.done(self);
         }
+    }
+
+    /// Opens a scope with the suite's handler.
+    pub fn scoped<'data, R>(
+        &mut self,
+        timeout: Duration,
+        body: impl FnOnce(&mut Scope<'_, 'data, T>) -> Result<R, Error>,
+    ) -> Result<R, Error> {
+        let Side { worker, log } = self.side();
+        worker.scope(log, timeout, body)
+    }
+
+    /// Repeats an immediate operation while it is refused as full.
+    #[track_caller]
+    pub fn insist(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        self.until_some(|party| Some(attempt(party)).filter(|it| *it != Err(Error::Full)))
+    }
+
+    #[inline(never)]
+    pub fn try_tagged(&mut self, tag: u64, len: usize) -> Result<(), Error> {
+        let peer = self.peer();
+        self.try_send_tagged(peer, tag, &pattern(tag, len))
+    }
+
+    /// Sends one byte under each of the first tags, until the peer's [`tight`] credit is used up.
+    #[track_caller]
+    pub fn use_up_credit(&mut self) {
+        for tag in 0..TIGHT_MESSAGES as u64 {
+            self.insist(|party| party.try_tagged(tag, 1)).unwrap();
+        }
+    }
+
+    /// Receives what `use_up_credit` sent.
+    #[track_caller]
+    pub fn free_up_credit(&mut self) {
+        for tag in 0..TIGHT_MESSAGES as u64 {
+            self.expect_tagged(tag, 1);
+        }
+    }
+
+    #[track_caller]
+    #[inline(never)]
+    pub fn post_active_with(&mut self, active: Active, buffer: Buffer) -> Posted {
+        let peer = self.peer();
+        self.send(peer, active, buffer).unwrap()
+    }
+
+    #[track_caller]
+    pub fn post_active(&mut self, id: u16, len: usize) -> Posted {
+        self.post_active_with(id.into(), pattern(id.into(), len))
+    }
+
+    /// Checks the next active message, and fetches it if it was kept.
+    #[track_caller]
+    #[inline(never)]
+    pub fn expect_active(&mut self, id: u16, len: usize) -> Seen {
+        let seen = self.message();
+        assert_eq!((seen.id, seen.len), (id, len));
+        match seen.kept {
+            Some(kept) => {
+                let fetched = self.fetch(kept, Buffer::zeroed(len)).done(self);
+                assert_pattern(fetched.data(), id.into(), len);
+            }
+            None => assert_pattern(&seen.data, id.into(), len),
+        }
+        seen
+    }
+
+    /// Checks that a request stays pending.
+    #[track_caller]
+    pub fn assert_pending(&mut self, request: Request) {
+        self.linger();
+        let ended = self.log().completions.iter().find(|it| it.request == Some(request));
+        assert!(ended.is_none(), "it ended too early: {ended:?}");
+    }
+
+    /// Flushes the endpoint, and returns the verdict.
+    #[track_caller]
+    #[inline(never)]
+    pub fn flushed(&mut self) -> Result<(), Error> {
+        let peer = self.peer();
+        self.flush(peer).status(self)
+    }
+
+    /// Waits for the news of the endpoint's end, and releases it.
+    #[track_caller]
+    pub fn expect_end(&mut self, peer: Endpoint, kind: EventKind) {
+        assert_eq!(self.event(peer), kind);
+        self.release(peer).unwrap();
+    }
+}
+
+/// Remote memory.
+impl<T: Tested> Party<'_, T> {
+    /// Registers the pattern of seed 0, and tells the others its key.
+    #[track_caller]
+    pub fn open_region(&mut self, special: bool, len: usize, access: Access) -> Region {
+        let mut memory = self.memory(special, len);
+        fill(&mut memory, 0);
+        let region = self.register(memory, access).unwrap();
+        self.tell(self.key(region).unwrap().to_bytes().map(|byte| byte.to_string()).join(" "));
+        region
+    }
+
+    #[track_caller]
+    pub fn hear_key(&mut self) -> Key {
+        let text: String = self.hear();
+        let bytes: Vec<u8> = text.split(' ').map(|byte| byte.parse().unwrap()).collect();
+        Key::from_bytes(&bytes).unwrap()
+    }
+
+    /// Deregisters a region once the others have come to `meet`, and returns its memory.
+    #[track_caller]
+    pub fn close_region(&mut self, region: Region) -> Buffer {
+        self.meet();
+        self.deregister(region).done(self).buffer
+    }
+
+    #[track_caller]
+    #[inline(never)]
+    pub fn peek(&self, region: Region, offset: usize, len: usize) -> Vec<u8> {
+        let mut bytes = vec![0; len];
+        self.read_region(region, offset as u64, &mut bytes).unwrap();
+        bytes
+    }
+
+    #[inline(never)]
+    pub fn post_put(&mut self, key: &Key, offset: usize, data: Buffer) -> Result<Posted, Error> {
+        let peer = self.peer();
+        self.put(peer, key, offset as u64, data).posted()
+    }
+
+    #[inline(never)]
+    pub fn post_get(&mut self, key: &Key, offset: usize, len: usize) -> Result<Posted, Error> {
+        let peer = self.peer();
+        self.get(peer, key, offset as u64, Buffer::zeroed(len)).posted()
+    }
+
+    #[inline(never)]
+    pub fn try_put_bytes(&mut self, key: &Key, offset: usize, bytes: &[u8]) -> Result<(), Error> {
+        let peer = self.peer();
+        self.try_put(peer, key, offset as u64, bytes)
+    }
+
+    /// Does a fetching atomic, and returns the word's earlier value.
+    #[track_caller]
+    pub fn fetched(&mut self, key: &Key, offset: u64, atomic: Atomic) -> u64 {
+        let peer = self.peer();
+        self.fetch_atomic(peer, key, offset, atomic).done(self).fetched
     }
 }

@@ -1,5 +1,6 @@
 //! The conformance suite on every transport, and the tests of what does not depend on one.
 
+mod awkward;
 mod built_in;
 
 mod loopback {
@@ -30,4 +31,12 @@ mod ud {
         #[ignore = "needs an RDMA device"]
         crate::built_in::Ud
     );
+}
+
+mod awkward_words {
+    spinwire::conformance!(crate::awkward::Reads<8>);
+}
+
+mod awkward_bytes {
+    spinwire::conformance!(crate::awkward::Reads<1>);
 }
