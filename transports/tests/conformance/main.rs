@@ -2,6 +2,10 @@
 
 mod awkward;
 mod built_in;
+mod errors;
+mod seeing;
+mod threads;
+mod workers;
 
 mod loopback {
     spinwire::conformance!(crate::built_in::Loopback: basics);
@@ -39,4 +43,18 @@ mod awkward_words {
 
 mod awkward_bytes {
     spinwire::conformance!(crate::awkward::Reads<1>);
+}
+
+/// Nothing else would notice, since a case that is not listed still compiles.
+#[test]
+fn every_case_is_listed() {
+    let root = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("src/conformance");
+    let list = std::fs::read_to_string(root.join("list.rs")).unwrap();
+    for file in root.join("cases").read_dir().unwrap() {
+        let text = std::fs::read_to_string(file.unwrap().path()).unwrap();
+        for line in text.lines().filter_map(|line| line.strip_prefix("pub fn ")) {
+            let case = line.split('<').next().unwrap();
+            assert!(list.lines().any(|line| line.trim() == case), "`{case}` is not in list.rs");
+        }
+    }
 }

@@ -141,7 +141,7 @@ pub fn message_whose_handler_panics_counts_as_delivered<T: Tested>(stage: Stage<
     let len = |id: u16| [0, 8, 100, 2000][usize::from(id) / 2 % 4];
     stage.options(tight).pair(
         |a, _| {
-            a.meet();
+            a.hear::<String>();
             for id in 0..40 {
                 let send = a.post_active(id, len(id));
                 if let Posted::Pending(request) = send {
@@ -156,7 +156,7 @@ pub fn message_whose_handler_panics_counts_as_delivered<T: Tested>(stage: Stage<
                 0 => panic_quietly(),
                 _ => Some(message),
             }));
-            b.meet();
+            b.tell("send");
             let mut panics = 0;
             while b.log().messages_seen < 20 {
                 panics += usize::from(catch_unwind(AssertUnwindSafe(|| b.step())).is_err());

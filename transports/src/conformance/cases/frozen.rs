@@ -123,14 +123,15 @@ pub fn scope_fails_the_endpoint_that_holds_its_memory_at_the_deadline<T: Tested>
         |a, peer| {
             let key = a.hear_key();
             let [mut sent, mut received, mut got] = [1, 0, 0].map(|seed| pattern(seed, a.long()));
+            a.post_get(&key, 0, 8).done(a);
             a.until_some(|a| a.probe(2).unwrap());
             a.while_frozen(|a| {
                 let left = a.scoped(BRIEF, |scope| {
+                    let send = scope.send_tagged(peer, 1, &*sent)?;
                     let _ = (
                         scope.recv_tagged(2, &mut *received)?,
                         scope.get(peer, &key, 0, &mut *got)?,
                     );
-                    let send = scope.send_tagged(peer, 1, &*sent)?;
                     scope.wait(send).map(drop)
                 });
                 assert_eq!(left, Err(Error::Timeout));
