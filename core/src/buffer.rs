@@ -88,6 +88,29 @@ impl Buffer {
         <[E]>::mut_from_bytes(self).ok()
     }
 
+    /// See [`Header::rebuilt`](crate::transport::Header::rebuilt).
+    #[inline(always)]
+    pub(crate) fn rebuilt(self) -> Self {
+        let len = self.len;
+        let (start, capacity, release) = self.into_raw_parts();
+        Self { start, len, capacity, release }
+    }
+
+    /// Undoes [`Buffer::into_raw_parts`].
+    ///
+    /// # Safety
+    ///
+    /// The parts and the length are those of one buffer, and are used once.
+    #[inline(always)]
+    pub(crate) unsafe fn reassemble(
+        start: NonNull<u8>,
+        len: usize,
+        capacity: usize,
+        release: Option<Release>,
+    ) -> Self {
+        Self { start, len, capacity, release }
+    }
+
     /// The bytes, without a reference that would promise that no peer is writing them.
     #[inline]
     pub(crate) fn raw(&self) -> NonNull<[u8]> {

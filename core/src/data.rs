@@ -16,8 +16,8 @@ pub(crate) struct Data {
 
 enum Shape {
     Owned { capacity: usize, release: Option<Release> },
-    Source,
     Sink,
+    Source,
     Packed(NonNull<dyn Pack>),
     Unpacked(NonNull<dyn Unpack>),
 }
@@ -134,6 +134,18 @@ impl Data {
         Ok(())
     }
 
+    /// Puts `bytes` at the start, if the data is in one piece and has room for them.
+    #[inline(always)]
+    pub fn copy_in(&mut self, bytes: &[u8]) -> bool {
+        let fits =
+            matches!(self.shape, Shape::Owned { .. } | Shape::Sink) && bytes.len() <= self.len;
+        if fits {
+            // SAFETY: the range is valid and lent to this operation alone, so `bytes` is elsewhere.
+            unsafe { copy_bytes(bytes.as_ptr(), self.start.as_ptr(), bytes.len()) };
+        }
+        fits
+    }
+
     /// Puts `bytes` at `offset`, and drops those that lie past the end.
     #[inline(always)]
     pub fn write(&mut self, offset: usize, bytes: &[u8]) -> Result<(), Error> {
@@ -153,24 +165,30 @@ impl Data {
         Ok(())
     }
 
-    /// Ends the operation's use of the memory, and returns the buffer if it was owned.
+    /// Ends the operation's use of the memory, and returns the buffer if it was owned. No bytes remain.
     #[inline(always)]
-    pub fn finish(self) -> Buffer {
-        match self.shape {
-            Shape::Owned { capacity, release } => {
-                // SAFETY: these are the parts of a buffer that was taken apart, used once.
-                let mut buffer = unsafe { Buffer::from_raw_parts(self.start, capacity, release) };
-                let restored = buffer.set_len(self.len);
-                debug_assert!(restored.is_ok());
-                return buffer;
-            }
-            Shape::Source | Shape::Sink => {}
+    pub fn finish(&mut self) -> Buffer {
+        let len = mem::take(&mut self.len);
+        if let Shape::Owned { capacity, release } = self.shape {
+            self.shape = Shape::Source;
+            // SAFETY: these are the parts of a buffer that was taken apart, and now they are gone.
+            return unsafe { Buffer::reassemble(self.start, len, capacity, release) };
+        }
+        if !self.is_contiguous() {
+            self.finish_object();
+        }
+        Buffer::empty()
+    }
+
+    #[cold]
+    fn finish_object(&mut self) {
+        match mem::replace(&mut self.shape, Shape::Source) {
             // SAFETY: the object is borrowed exclusively until now.
             Shape::Packed(mut object) => no_unwind(|| unsafe { object.as_mut() }.finish()),
             // SAFETY: likewise.
             Shape::Unpacked(mut object) => no_unwind(|| unsafe { object.as_mut() }.finish()),
+            Shape::Owned { .. } | Shape::Sink | Shape::Source => {}
         }
-        Buffer::empty()
     }
 }
 

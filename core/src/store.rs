@@ -26,7 +26,7 @@ pub(crate) const RECORD_PEER: usize = 1;
 
 #[inline(always)]
 pub(crate) fn blocks_for(len: usize) -> usize {
-    if len <= INLINE_BYTES { 0 } else { len.div_ceil(BLOCK_BYTES) }
+    if len <= INLINE_BYTES { 0 } else { (len - 1) / BLOCK_BYTES + 1 }
 }
 
 /// A message from a peer, or a reply that it is owed.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Endpoint, Error, Handler,
     transport::{Arrival, Finish, Header, LinkEvent, LinkId, Token, Transport},
-    wire::{Frame, Label},
+    wire::Frame,
 };
 
 /// Ends the current frame, even if the handler that it is lent to panics.
@@ -38,21 +38,21 @@ impl<T: Transport> Context<T> {
     ) {
         let Arrival { link, header, len, body } = arrival;
         self.trace_received(link, header, len);
-        let Some(body) = body else { return self.take_bulk(link, header, len) };
+        let Some(body) = body else { return self.take_bulk(link, header.rebuilt(), len) };
         // SAFETY: the body stays as it is until `consume`, which only the guard calls. No handler
         // can make progress, release the link, or move the transport.
         let body = unsafe { slice::from_raw_parts(body.as_ptr(), len) };
         let frame = Borrowed { cx: self, link };
         let cx = &mut *frame.cx;
-        if let Some(label) = Label::of_plain_message(header)
-            && let Role::Owned(endpoint) = cx.links[link.0].role
-            && cx.take_plain_message(endpoint, label, body, handler)
+        if let Role::Owned(endpoint) = cx.links[link.0].role
+            && cx.take_plain_message(endpoint, header, body, handler)
         {
             return;
         }
-        cx.take_other(link, header, body);
+        cx.take_other(link, header.rebuilt(), body);
     }
 
+    #[cold]
     #[inline(never)]
     fn take_other(&mut self, link: LinkId, header: Header, body: &[u8]) {
         let result = Frame::decode(header, body).and_then(|frame| match self.links[link.0].role {
@@ -112,6 +112,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// Names the destination of a body that has not arrived whole.
+    #[cold]
     #[inline(never)]
     fn take_bulk(&mut self, link: LinkId, header: Header, len: usize) {
         let peer = self.owner(link).filter(|&peer| self.peers[peer].is_open());

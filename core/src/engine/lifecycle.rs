@@ -1,5 +1,7 @@
 //! A request's way from its pool to its completion.
 
+use core::hint::cold_path;
+
 use super::{
     Context, more_memory,
     operation::{Delivery, Expects, Operation, Roll, Stage},
@@ -15,6 +17,12 @@ impl<T: Transport> Context<T> {
     pub(crate) fn reserve_requests(&mut self, count: usize) -> Result<(), Error> {
         let needed = self.requests.used() + count;
         if needed <= self.requests.first_capacity() { Ok(()) } else { self.grow_requests(needed) }
+    }
+
+    /// Whether a request can be opened, without a look at the pool's growth.
+    #[inline(always)]
+    pub(crate) fn has_spare_request(&self) -> bool {
+        self.requests.used() < self.requests.first_capacity()
     }
 
     #[cold]
@@ -71,7 +79,7 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start<Checked>(
         &mut self,
         checked: Result<Checked, Error>,
-        data: Data,
+        mut data: Data,
         start: impl FnOnce(&mut Self, Checked, Data) -> Handle,
     ) -> Result<Handle, Refused> {
         match checked.and_then(|checked| self.reserve_requests(1).map(|()| checked)) {
@@ -176,13 +184,16 @@ impl<T: Transport> Context<T> {
             self.unroll(request);
         }
         match delivery {
-            Delivery::Handler => {
-                self.completed.push(&mut self.requests, request);
-                self.pollers |= Pollers::COMPLETIONS;
-            }
+            Delivery::Handler => self.queue_completion(request),
             Delivery::Caller | Delivery::Scope => {}
             Delivery::Nobody | Delivery::Parent(_) => self.complete_unseen(request, delivery),
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn queue_completion(&mut self, request: u32) {
+        self.completed.push(&mut self.requests, request);
+        self.pollers |= Pollers::COMPLETIONS;
     }
 
     #[inline(never)]
@@ -197,20 +208,23 @@ impl<T: Transport> Context<T> {
     /// Frees a complete request that is in no list.
     #[inline(always)]
     pub(crate) fn take_completion(&mut self, handle: Handle) -> Completion {
-        let operation = &mut self.requests[handle.index()];
-        let completion = Completion {
+        let operation = self.requests.vacate(handle.index());
+        let mut status = Ok(());
+        if let Some(error) = &operation.error {
+            cold_path();
+            status = Err(*error);
+        }
+        Completion {
             request: Some(Request(handle)),
+            buffer: operation.data.finish(),
             user_data: operation.user_data,
             endpoint: operation.endpoint,
-            status: operation.error.map_or(Ok(()), Err),
-            buffer: core::mem::take(&mut operation.data).finish(),
+            status,
             len: operation.len,
             tag: operation.words[0],
             extra: operation.words[1],
             fetched: operation.fetched,
-        };
-        self.requests.free(handle.index());
-        completion
+        }
     }
 
     /// Changes who gets a request's completion, whether or not it is complete.

@@ -18,7 +18,7 @@ mod time;
 
 pub(crate) use dispatch::{Flow, Halt, Lane, Step};
 pub(crate) use notices::Lent;
-pub(crate) use outbound::RECORD_TOKEN;
+pub(crate) use outbound::{RECORD_TOKEN, build};
 pub(crate) use time::nanoseconds;
 
 use self::{

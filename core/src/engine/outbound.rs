@@ -23,7 +23,7 @@ pub(crate) const RECORD_TOKEN: u32 = 1 << 31;
 
 /// Builds a body of at most `len` bytes in place; `fill` says how many it used.
 #[inline(always)]
-fn build<T: Transport>(
+pub(crate) fn build<T: Transport>(
     transport: &mut T,
     link: LinkId,
     header: Header,

@@ -3,7 +3,7 @@
 use super::operation::ROLL;
 use crate::{
     Error, Traffic, WorkerId,
-    credit::{Allowance, Ledger},
+    credit::{Allowance, Credit, Ledger},
     memory::List,
     protocol::{close::Closing, flush::Flushes, remote::Attachments, wireup::Wireup},
     store::{BLOCK_BYTES, RECORD_PEER, RECORD_QUEUE},
@@ -203,6 +203,19 @@ impl<Name> Peer<Name> {
     #[inline]
     pub fn is_clear(&self) -> bool {
         self.express_below != 0
+    }
+
+    /// Whether a whole message may go straight to its receive or handler.
+    #[inline(always)]
+    pub fn takes_plain(&self) -> bool {
+        self.receiving && self.assembly.is_none()
+    }
+
+    #[inline(always)]
+    pub fn count_sent(&mut self, cost: Credit, len: usize) {
+        self.allowance.spend(cost);
+        self.traffic.messages_sent += 1;
+        self.traffic.bytes_sent += len as u64;
     }
 
     #[inline]

@@ -264,15 +264,16 @@ impl<S: Storage> Consumer<S> {
     /// Whether no frame waits.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
+        let position = self.next.slot;
         // Acquire: pairs with `Producer::publish`.
-        self.storage.mark(self.next.slot).load(Acquire) != self.next.slot
+        self.storage.mark(position).load(Acquire) != position
     }
 
     /// The next frame; or `None` if there is none, or if the batch is over and must be freed.
     #[inline(always)]
     pub fn take(&mut self) -> Result<Option<Frame>, Corrupt> {
         let position = self.next.slot;
-        if self.is_empty() || position == self.batch_end {
+        if position == self.batch_end || self.is_empty() {
             return Ok(None);
         }
         let slot = self.storage.slot(position);

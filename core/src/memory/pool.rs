@@ -153,11 +153,18 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     /// Gives an entry back.
     #[inline(always)]
     pub fn free(&mut self, index: u32) {
+        self.vacate(index);
+    }
+
+    /// Gives an entry back, with a last look at its value.
+    #[inline(always)]
+    pub fn vacate(&mut self, index: u32) -> &mut T {
         let slot = &mut self.slots[index];
         slot.generation = slot.generation.wrapping_add(1) & !1;
         slot.next_free = self.free;
         self.free = index;
         self.used -= 1;
+        &mut slot.value
     }
 
     /// The entry that `handle` names, unless it is stale.

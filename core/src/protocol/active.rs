@@ -118,6 +118,7 @@ impl<T: Transport> Context<T> {
         let peer = source.0.index();
         let state = &mut self.peers[peer];
         let must_wait = handler.holds()
+            || !state.takes_plain()
             || state.paused
             || !state.inbox.is_empty()
             || state.news.contains(News::CONNECTED);

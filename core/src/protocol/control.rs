@@ -60,7 +60,7 @@ impl<T: Transport> Context<T> {
     }
 
     #[cold]
-    fn grant(&mut self, peer: u32) {
+    pub(crate) fn grant(&mut self, peer: u32) {
         if !self.peers[peer].owed.contains(Owed::GRANT) {
             self.owe(peer, Owed::GRANT);
         }

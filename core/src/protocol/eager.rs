@@ -1,17 +1,19 @@
 //! Messages that bring their data along: in one frame, or in fragments. Active and tagged alike.
 
+use core::hint::cold_path;
+
 use crate::{
-    Buffer, Completion, Context, Endpoint, Error, Handler, Posted, Refused,
+    Buffer, Completion, Context, Endpoint, Error, Handler, Posted, Refused, Resource,
     credit::Credit,
     data::Data,
     engine::{
-        Flow, Halt, Step,
+        Flow, Halt, Step, build,
         operation::{Expects, Phase},
         peer::Assembly,
     },
     memory::Handle,
     store::{BLOCK_BYTES, Content, Record},
-    transport::{LinkId, Refusal, Transport},
+    transport::{Header, LinkId, Refusal, Transport},
     wire::{Frame, Label, Ticket},
 };
 
@@ -22,27 +24,23 @@ impl<T: Transport> Context<T> {
     fn send_express(
         &mut self,
         endpoint: Endpoint,
+        header: Header,
         len: usize,
-        send: impl FnOnce(&mut Self, LinkId) -> Result<usize, Halt>,
+        send: impl FnOnce(&mut T, LinkId) -> Result<usize, Halt>,
     ) -> Result<(), Halt> {
-        let state = self.peer(endpoint)?;
+        let state = self.peers.get_mut(endpoint.0).ok_or(Error::Stale(Resource::Endpoint))?;
         if len >= state.express_below {
+            cold_path();
             return Err(Halt::Wait);
         }
         if !state.allowance.available.covers(Credit::of(len)) {
             return Err(self.starve(endpoint.0.index()));
         }
-        let used = send(self, state.link)?;
-        self.count_sent(endpoint.0.index(), Credit::of(used), used);
+        let link = state.link;
+        let used = send(&mut self.transport, link)?;
+        state.count_sent(Credit::of(used), used);
+        self.trace_sent(link, header, used);
         Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn count_sent(&mut self, peer: u32, cost: Credit, len: usize) {
-        let state = &mut self.peers[peer];
-        state.allowance.spend(cost);
-        state.traffic.messages_sent += 1;
-        state.traffic.bytes_sent += len as u64;
     }
 
     #[inline(always)]
@@ -53,9 +51,17 @@ impl<T: Transport> Context<T> {
         more: bool,
         bytes: &[u8],
     ) -> Result<(), Halt> {
-        self.send_express(endpoint, bytes.len(), |cx, link| {
-            Ok(cx.send_copy(link, label.header(None), bytes, more).map(|()| bytes.len())?)
-        })
+        let header = label.header(None);
+        self.send_express(
+            endpoint,
+            header,
+            bytes.len(),
+            #[inline(always)]
+            |transport, link| {
+                transport.send(link, header, bytes, more)?;
+                Ok(bytes.len())
+            },
+        )
     }
 
     #[inline(always)]
@@ -79,9 +85,14 @@ impl<T: Transport> Context<T> {
         len: usize,
         fill: impl FnOnce(&mut [u8]) -> Result<usize, Error>,
     ) -> Result<(), Error> {
-        self.send_express(endpoint, len, |cx, link| {
-            cx.send_built(link, label.header(None), len, more, fill)
-        })
+        let header = label.header(None);
+        self.send_express(
+            endpoint,
+            header,
+            len,
+            #[inline(always)]
+            |transport, link| build(transport, link, header, len, more, fill),
+        )
         .map_err(|halt| self.explain(endpoint, len, halt))
     }
 
@@ -113,7 +124,7 @@ impl<T: Transport> Context<T> {
         if !synchronous && self.copy_express(endpoint, label, more, &buffer).is_ok() {
             return Ok(Posted::Done(Completion::immediate(endpoint, buffer.len(), buffer)));
         }
-        self.send_queued(endpoint, label, synchronous, more, buffer)
+        self.send_queued(endpoint, label.rebuilt(), synchronous, more, buffer.rebuilt())
     }
 
     #[inline(never)]
@@ -169,7 +180,7 @@ impl<T: Transport> Context<T> {
             let work = &mut self.requests[request].work;
             (work.phase, work.started) = (Phase::Fragments, true);
         }
-        self.count_sent(peer, Credit::of(len), len);
+        self.peers[peer].count_sent(Credit::of(len), len);
         if synchronous {
             self.requests[request].expect(Expects::Match);
         }
@@ -200,17 +211,16 @@ impl<T: Transport> Context<T> {
     pub(crate) fn take_plain_message(
         &mut self,
         endpoint: Endpoint,
-        label: Label,
+        header: Header,
         body: &[u8],
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
-        let state = &self.peers[endpoint.0.index()];
-        if !state.receiving || state.assembly.is_some() {
-            return false;
-        }
-        match label.active {
-            None => self.take_plain_tagged(endpoint, label, body),
-            Some(_) => self.take_plain_active(endpoint, label, body, handler),
+        if let Some(label) = Label::of_plain_tagged(header) {
+            self.take_plain_tagged(endpoint, label, body)
+        } else if let Some(label) = Label::of_plain_active(header) {
+            self.take_plain_active(endpoint, label, body, handler)
+        } else {
+            false
         }
     }
 

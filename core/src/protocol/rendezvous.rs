@@ -34,7 +34,7 @@ impl<T: Transport> Context<T> {
             Frame::Offer { label, len: len as u64, ticket: self.ticket(request), window },
             true,
         )?;
-        self.count_sent(peer, Credit::HEADER, len);
+        self.peers[peer].count_sent(Credit::HEADER, len);
         let operation = &mut self.requests[request];
         operation.expect(Expects::Fetch);
         operation.work.started = true;

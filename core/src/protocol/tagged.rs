@@ -1,10 +1,10 @@
 //! Tagged messages: sends, receives and probes.
 
 use crate::{
-    Buffer, Context, Endpoint, Envelope, Error, Match, Posted, Refused, Stored, Tag,
+    Buffer, Context, Endpoint, Envelope, Error, Match, Posted, Refused, Request, Stored, Tag,
     credit::Credit,
     data::Data,
-    engine::operation::{Roll, Stage},
+    engine::operation::{Delivery, Roll, Stage},
     matching::Pattern,
     memory::{Handle, NONE},
     store::{Content, Place, Record},
@@ -74,6 +74,24 @@ impl<T: Transport> Context<T> {
         buffer: Buffer,
     ) -> Result<Posted, Refused> {
         let wanted = wanted.into();
+        if self.has_spare_request() && matches!(self.look_for(wanted), Ok(None)) {
+            let handle = self.await_match(wanted, buffer.into(), Delivery::Handler);
+            return Ok(Posted::Pending(Request(handle)));
+        }
+        let Match { tag, mask, source } = wanted;
+        self.recv_now(tag, mask, source, buffer.rebuilt())
+    }
+
+    /// A receive whose message is here already, or that may be refused.
+    #[inline(never)]
+    fn recv_now(
+        &mut self,
+        tag: u64,
+        mask: u64,
+        source: Option<Endpoint>,
+        buffer: Buffer,
+    ) -> Result<Posted, Refused> {
+        let wanted = Match { tag, mask, source };
         let found = self.look_for(wanted);
         self.post(found, buffer, |cx, found, data| cx.start_receive(wanted, found, data))
     }
@@ -119,10 +137,16 @@ impl<T: Transport> Context<T> {
         found: Option<u32>,
         data: Data,
     ) -> Handle {
-        if let Some(record) = found {
-            return self.start_fetch(record, data);
+        match found {
+            Some(record) => self.start_fetch(record, data),
+            None => self.await_match(wanted, data, Delivery::Caller),
         }
+    }
+
+    #[inline(always)]
+    fn await_match(&mut self, wanted: Match, data: Data, delivery: Delivery) -> Handle {
         let (handle, operation) = self.open_request(wanted.source, data);
+        operation.delivery = delivery;
         operation.stage = Stage::Unmatched;
         operation.len = 0;
         self.receives.post(handle.index(), pattern(wanted));
@@ -140,15 +164,26 @@ impl<T: Transport> Context<T> {
         body: &[u8],
     ) -> bool {
         let peer = source.0.index();
+        let state = &mut self.peers[peer];
+        if !state.takes_plain() {
+            return false;
+        }
         let Some(request) = self.receives.take(label.words[0], peer) else {
-            return self.store_unexpected(peer, label, body);
+            return self.store_unexpected(peer, label.rebuilt(), body);
         };
+        state.traffic.count_received(body.len() as u64);
+        let grant_is_due = state.ledger.free(Credit::of(body.len()));
         let operation = &mut self.requests[request];
-        operation.matched(source, label, body.len());
-        operation.receive(0, body);
-        self.complete(request);
-        self.peers[peer].traffic.count_received(body.len() as u64);
-        self.return_credit(peer, Credit::of(body.len()));
+        operation.receive_whole(source, label, body);
+        if operation.roll.is_none() && operation.delivery == Delivery::Handler {
+            operation.stage = Stage::Complete;
+            self.queue_completion(request);
+        } else {
+            self.complete(request);
+        }
+        if grant_is_due {
+            self.grant(peer);
+        }
         true
     }
 

@@ -28,6 +28,15 @@ impl Header {
     /// A header's size on the wire.
     pub const BYTES: usize = 24;
 
+    /// A copy made word by word, to pass to a call that is not inlined. Passing the original would
+    /// pin it to the stack, and so cost stores on the paths that make no such call too.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn rebuilt(self) -> Self {
+        let Self([a, b, c]) = self;
+        Self([a, b, c])
+    }
+
     /// The header as it crosses a network: each word little-endian.
     #[inline]
     pub fn to_bytes(self) -> [u8; Self::BYTES] {

@@ -83,17 +83,26 @@ fn active_label(id: u16, header_len: u8, words: [u64; 2]) -> Option<Label> {
 }
 
 impl Label {
-    /// The label of a whole message that needs no answer, which is what most frames are.
+    /// The label of a whole tagged message that needs no answer.
     #[inline(always)]
-    pub fn of_plain_message(header: Header) -> Option<Self> {
-        let Header([_, a, b]) = header;
-        match Fields::of(header) {
-            Fields { kind: kind::TAGGED, flags: 0, .. } => {
-                Some(Self { words: [a, b], active: None })
-            }
-            Fields { kind: kind::ACTIVE, flags, small, .. } => active_label(small, flags, [a, b]),
-            _ => None,
-        }
+    pub fn of_plain_tagged(header: Header) -> Option<Self> {
+        let Header([word, a, b]) = header;
+        // The kind and the flags, in one comparison.
+        (word as u16 == kind::TAGGED.into()).then_some(Self { words: [a, b], active: None })
+    }
+
+    /// The label of a whole active message.
+    #[inline(always)]
+    pub fn of_plain_active(header: Header) -> Option<Self> {
+        let (Fields { kind, flags, small, .. }, Header([_, a, b])) = (Fields::of(header), header);
+        if kind == kind::ACTIVE { active_label(small, flags, [a, b]) } else { None }
+    }
+
+    /// See [`Header::rebuilt`].
+    #[inline(always)]
+    pub fn rebuilt(self) -> Self {
+        let Self { words: [a, b], active } = self;
+        Self { words: [a, b], active }
     }
 }
 

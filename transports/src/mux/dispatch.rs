@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use spinwire_core::transport::{
@@ -30,20 +31,20 @@ impl Transports {
     }
 
     #[inline(never)]
-    unsafe fn commit_anywhere(&mut self, link: LinkId, words: [u64; 3], len: usize, more: bool) {
+    unsafe fn commit_anywhere(&mut self, link: LinkId, header: Header, len: usize, more: bool) {
         // SAFETY: the promise made to `commit`.
-        unsafe { on!(self, link, |member| member.commit(link, Header(words), len, more)) };
+        unsafe { on!(self, link, |member| member.commit(link, header, len, more)) };
     }
 
     #[inline(never)]
     fn send_anywhere(
         &mut self,
         link: LinkId,
-        words: [u64; 3],
+        header: Header,
         body: &[u8],
         more: bool,
     ) -> Result<(), Refusal> {
-        on!(self, link, |member| member.send(link, Header(words), body, more))
+        on!(self, link, |member| member.send(link, header, body, more))
             .unwrap_or(Err(Refusal::Link))
     }
 
@@ -127,6 +128,7 @@ unsafe impl Transport for Transports {
         {
             return Ok(room);
         }
+        cold_path();
         self.reserve_anywhere(link, len)
     }
 
@@ -139,7 +141,8 @@ unsafe impl Transport for Transports {
             {
                 return;
             }
-            self.commit_anywhere(link, header.0, len, more);
+            cold_path();
+            self.commit_anywhere(link, header.rebuilt(), len, more);
         }
     }
 
@@ -156,7 +159,8 @@ unsafe impl Transport for Transports {
         {
             return Ok(());
         }
-        self.send_anywhere(link, header.0, body, more)
+        cold_path();
+        self.send_anywhere(link, header.rebuilt(), body, more)
     }
 
     unsafe fn send_gathered(
@@ -184,6 +188,7 @@ unsafe impl Transport for Transports {
             shm.poll(now_ns);
         }
         if !self.turns.active.is_empty() {
+            cold_path();
             self.poll_others(now_ns);
         }
     }
@@ -191,7 +196,9 @@ unsafe impl Transport for Transports {
     #[inline(always)]
     fn receive(&mut self) -> Option<Arrival> {
         if !self.turns.active.is_empty() {
-            return self.receive_in_turn();
+            cold_path();
+            let Arrival { link, header, len, body } = self.receive_in_turn()?;
+            return Some(Arrival { link, header: header.rebuilt(), len, body });
         }
         self.members.shm.as_mut()?.receive()
     }
@@ -200,6 +207,7 @@ unsafe impl Transport for Transports {
     fn consume(&mut self, link: LinkId) {
         // Shared memory has nothing to do here.
         if !self.turns.active.is_empty() {
+            cold_path();
             self.consume_anywhere(link);
         }
     }
@@ -217,6 +225,7 @@ unsafe impl Transport for Transports {
     #[inline(always)]
     fn event(&mut self) -> Option<LinkEvent> {
         if !self.turns.active.is_empty() {
+            cold_path();
             return self.event_in_turn();
         }
         let event = self.members.shm.as_mut()?.event()?;

@@ -196,7 +196,7 @@ impl<T: Transport> Context<T> {
             },
             true,
         )?;
-        self.count_sent(peer, Credit::HEADER, 0);
+        self.peers[peer].count_sent(Credit::HEADER, 0);
         Ok(Flow::Done)
     }
 }
