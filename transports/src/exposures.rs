@@ -75,16 +75,27 @@ impl Exposures {
         self.entries.iter().any(|entry| entry.open && entry.ticket.is_writable())
     }
 
-    /// The addresses that a window of this table was last given for.
-    pub(crate) fn range(&self, window: &Window) -> Range<u64> {
-        let entry = &self.entries[usize::from(window.key[0] as u8)];
-        entry.start as u64..(entry.start + entry.len) as u64
+    pub(crate) fn is_empty(&self) -> bool {
+        self.vacant.is_full()
     }
+
+    /// The address of `len` bytes, `offset` after a window's own, if they are all on offer.
+    pub(crate) fn find(&self, window: &Window, offset: u64, len: usize) -> Option<usize> {
+        let (index, ticket) = index_and_ticket(window);
+        let entry = Some(&self.entries[index]).filter(|it| it.open && it.ticket == ticket)?;
+        let range = entry.start as u64..(entry.start + entry.len) as u64;
+        locate(range, window, offset, len).map(|at| entry.start + at)
+    }
+}
+
+fn index_and_ticket(window: &Window) -> (usize, Ticket) {
+    (usize::from(window.key[0] as u8), Ticket((window.key[0] >> 32) as u32))
 }
 
 /// The word that guards a window, and the value that it has while the window is on offer.
 pub(crate) fn claim_of<'a>(claims: &'a Claims, window: &Window) -> (&'a Claim, Ticket) {
-    (&claims[usize::from(window.key[0] as u8)], Ticket((window.key[0] >> 32) as u32))
+    let (index, ticket) = index_and_ticket(window);
+    (&claims[index], ticket)
 }
 
 /// Where `len` bytes, `offset` after a window's address, lie in `range`; if they all do.

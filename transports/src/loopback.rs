@@ -14,7 +14,7 @@ use spinwire_core::transport::{
 use spinwire_core::{Access, Error, WorkerId};
 use spinwire_linux::{Epoll, Mapping};
 
-use crate::exposures::{Claims, Exposures, claim_of, locate};
+use crate::exposures::{Claims, Exposures, claim_of};
 use crate::mux::Member;
 use crate::name::Name;
 use crate::regions::Regions;
@@ -86,9 +86,8 @@ impl Loopback {
         len: usize,
     ) -> Result<(&Ring, *mut u8), Obstacle> {
         let ring = self.ring.as_deref().ok_or(Obstacle::Unable)?;
-        let range = ring.exposures.range(window);
-        let at = locate(range.clone(), window, offset, len).ok_or(Obstacle::Unable)?;
-        Ok((ring, ptr::with_exposed_provenance_mut(range.start as usize + at)))
+        let address = ring.exposures.find(window, offset, len).ok_or(Obstacle::Unable)?;
+        Ok((ring, ptr::with_exposed_provenance_mut(address)))
     }
 }
 

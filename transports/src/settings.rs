@@ -101,7 +101,7 @@ impl Settings {
             links,
             may_sleep: false,
             enabled: vec![TransportKind::Loopback, TransportKind::Shm, TransportKind::Tcp],
-            ring_slots: 128,
+            ring_slots: 512,
             ring_bytes: 128 * 1024,
             other_users: false,
             port: None,

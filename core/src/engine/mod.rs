@@ -3,6 +3,7 @@
 //! Entries refer to each other by index: a `peer` indexes [`Context::peers`], a `request`
 //! [`Context::requests`], a `record` the store. Only the program and the wire use handles.
 
+mod completed;
 mod dispatch;
 mod inbound;
 mod lifecycle;
@@ -22,8 +23,9 @@ pub(crate) use outbound::{RECORD_TOKEN, build};
 pub(crate) use time::nanoseconds;
 
 use self::{
+    completed::Completed,
     link::Link,
-    operation::{NOTICE, Operation, QUEUE},
+    operation::{Operation, QUEUE},
     peer::Peer,
     time::Clock,
 };
@@ -51,8 +53,7 @@ pub struct Context<T: Transport, Unsized: ?Sized = [()]> {
     pub(crate) links: Pool<Link, 1>,
     pub(crate) peers: Pool<Peer<T::Name>, 1>,
     pub(crate) requests: Pool<Operation, 3>,
-    /// Complete requests that the handler has yet to see.
-    pub(crate) completed: List<NOTICE>,
+    pub(crate) completed: Completed,
     pub(crate) receives: Receives,
     pub(crate) store: Store,
     pub(crate) transport: T,
@@ -132,7 +133,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             regions: Pool::new(arena, limits.regions, salt_for(4)),
             pollers: Pollers::empty(),
             clock: Clock::new(host.now_ns()),
-            completed: List::default(),
+            completed: Completed::default(),
             attention: List::default(),
             strangers: List::default(),
             copied: false,

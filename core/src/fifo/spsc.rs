@@ -12,6 +12,7 @@ use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use super::storage::prefetch_for_write;
 use super::{Geometry, INLINE_BYTES, LINE_BYTES, Line, RingMemory, Shared, Storage};
 use crate::Error;
 use crate::transport::{Header, copy_bytes};
@@ -19,6 +20,9 @@ use crate::transport::{Header, copy_bytes};
 /// The most frames in a batch. A batch also ends after a quarter of the slots or of the payload
 /// area, so that the producer refills the ring while the consumer works through the rest.
 const MAX_BATCH: u32 = 32;
+const MAX_BATCH_BYTES: u32 = 32 * 1024;
+/// Far enough ahead to hide a miss between distant processors.
+const PREFETCH_SLOTS: u32 = 12;
 
 /// Makes a ring in `memory`, which needs [`Geometry::lines`] lines.
 ///
@@ -177,6 +181,25 @@ impl<S: Storage> Producer<S> {
         self.reserve_known(len).ok_or(PushError::Full)
     }
 
+    /// Whether there is room for a body of `len` bytes, and most of the slots are free. A producer
+    /// that resumes only then sends in long runs, and does not meet a full ring with each frame.
+    pub fn has_ample_room(&mut self, len: usize) -> Result<bool, Corrupt> {
+        let slots = self.geometry().slots;
+        match self.reserve_afresh(len) {
+            Ok(_) => Ok(self.limit.slot.wrapping_sub(self.next.slot) >= slots - slots / 4),
+            Err(PushError::Full | PushError::TooLong) => Ok(false),
+            Err(PushError::Corrupt) => Err(Corrupt),
+        }
+    }
+
+    /// Starts to take a slot that a stream will soon fill from the consumer's cache.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if self.limit.slot.wrapping_sub(self.next.slot) > PREFETCH_SLOTS {
+            prefetch_for_write(self.storage.slot(self.next.slot.wrapping_add(PREFETCH_SLOTS)));
+        }
+    }
+
     /// Publishes a frame whose body is the first `len` bytes of the reserved room.
     ///
     /// # Safety
@@ -297,7 +320,9 @@ impl<S: Storage> Consumer<S> {
         }
         let body = self.storage.payload(self.next.payload);
         self.next.payload = self.next.payload.wrapping_add(footprint(len));
-        if self.next.payload.wrapping_sub(self.freed.payload) >= geometry.payload_bytes / 4 {
+        if self.next.payload.wrapping_sub(self.freed.payload)
+            >= (geometry.payload_bytes / 4).min(MAX_BATCH_BYTES)
+        {
             self.batch_end = self.next.slot.wrapping_add(1);
         }
         Ok(body)

@@ -1,9 +1,7 @@
 //! Receives that wait for a message.
 
-use heapless::Deque;
-
 use super::{Class, Index, Pattern};
-use crate::memory::{Arena, Links, List, Table};
+use crate::memory::{Arena, Links, List, Ring, Table};
 
 /// The most receives that wait outside the index, and so the most that one arrival has to file.
 const FRESH: usize = 64;
@@ -17,10 +15,26 @@ struct Filed {
     class: Option<u8>,
 }
 
+/// A pattern with its receive in what would be its padding.
+#[derive(Clone, Copy, Default)]
+struct Fresh {
+    tag: u64,
+    mask: u64,
+    source: u32,
+    receive: u32,
+}
+
+impl Fresh {
+    #[inline(always)]
+    fn pattern(&self) -> Pattern {
+        Pattern { tag: self.tag, mask: self.mask, source: self.source }
+    }
+}
+
 /// Posted receives, known by numbers below the capacity.
 pub struct Receives {
     /// The newest receives, all younger than every filed one.
-    fresh: Deque<(Pattern, u32), FRESH>,
+    fresh: Ring<Fresh, FRESH>,
     filed_count: usize,
     filed: Table<Filed>,
     next_order: u64,
@@ -40,7 +54,7 @@ impl Receives {
     /// Room for `capacity` receives.
     pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
         Self {
-            fresh: Deque::new(),
+            fresh: Ring::default(),
             filed_count: 0,
             filed: Table::new(arena, capacity),
             next_order: 0,
@@ -71,23 +85,44 @@ impl Receives {
     /// Adds a receive, after all the others.
     #[inline(always)]
     pub fn post(&mut self, receive: u32, pattern: Pattern) {
-        while self.fresh.push_back((pattern, receive)).is_err() {
+        if self.fresh.is_full() {
             self.file_oldest();
         }
+        let Pattern { tag, mask, source } = pattern;
+        self.fresh.push(Fresh { tag, mask, source, receive });
     }
 
     /// Takes the earliest receive that accepts a message.
     #[inline(always)]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
+        self.take_oldest(tag, source).or_else(|| self.search(tag, source))
+    }
+
+    /// Like [`Receives::take`], but only in the commonest case: the oldest receive of all accepts.
+    #[inline(always)]
+    pub(crate) fn take_oldest(&mut self, tag: u64, source: u32) -> Option<u32> {
+        if self.filed_count == 0 { self.take_oldest_fresh(tag, source) } else { None }
+    }
+
+    #[inline(always)]
+    fn take_oldest_fresh(&mut self, tag: u64, source: u32) -> Option<u32> {
+        self.fresh.pop_if(|it| it.pattern().accepts(tag, source)).map(|it| it.receive)
+    }
+
+    #[inline(never)]
+    fn search(&mut self, tag: u64, source: u32) -> Option<u32> {
         if self.filed_count != 0
             && let Some(receive) = self.take_filed(tag, source)
         {
             return Some(receive);
         }
-        while !self.fresh.front()?.0.accepts(tag, source) {
-            self.file_oldest();
+        while !self.fresh.is_empty() {
+            match self.take_oldest_fresh(tag, source) {
+                None => self.file_oldest(),
+                taken => return taken,
+            }
         }
-        self.fresh.pop_front().map(|(_, receive)| receive)
+        None
     }
 
     /// Takes out a receive that was posted.
@@ -100,7 +135,8 @@ impl Receives {
 
     #[cold]
     fn file_oldest(&mut self) {
-        let Some((pattern, receive)) = self.fresh.pop_front() else { return };
+        let Some(oldest) = self.fresh.pop() else { return };
+        let (pattern, receive) = (oldest.pattern(), oldest.receive);
         let class = pattern.class();
         let known = self.classes.iter().position(|&(other, count)| count != 0 && other == class);
         let number = known.or_else(|| self.classes.iter().position(|&(_, count)| count == 0));
@@ -117,7 +153,6 @@ impl Receives {
         self.filed_count += 1;
     }
 
-    #[inline(never)]
     fn take_filed(&mut self, tag: u64, source: u32) -> Option<u32> {
         let mut earliest =
             self.scanned.iter(&self.links).find(|&it| self.filed[it].pattern.accepts(tag, source));

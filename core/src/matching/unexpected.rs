@@ -99,10 +99,14 @@ impl Arrivals {
     }
 
     /// The earliest message that `pattern` accepts.
-    #[inline]
+    #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
         let oldest = self.order.first()?;
-        if self.accepts(pattern, oldest) { Some(oldest) } else { self.search(pattern) }
+        if self.accepts(pattern, oldest) {
+            Some(oldest)
+        } else {
+            self.search(pattern.tag, pattern.mask, pattern.source)
+        }
     }
 
     #[inline]
@@ -112,7 +116,8 @@ impl Arrivals {
     }
 
     #[inline(never)]
-    fn search(&mut self, pattern: Pattern) -> Option<u32> {
+    fn search(&mut self, tag: u64, mask: u64, source: u32) -> Option<u32> {
+        let pattern = Pattern { tag, mask, source };
         let class = pattern.class();
         match self.classes.iter().position(|&other| other == class).or_else(|| self.index_by(class))
         {

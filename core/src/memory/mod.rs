@@ -3,11 +3,13 @@
 mod arena;
 mod list;
 mod pool;
+mod ring;
 mod table;
 
 pub use arena::{Arena, Memory, footprint};
 pub use list::{Links, List, Nodes};
 pub use pool::{Handle, Pool};
+pub(crate) use ring::Ring;
 pub use table::Table;
 
 /// The index of no entry.

@@ -173,18 +173,30 @@ impl<T: Transport> Context<T> {
         };
         state.traffic.count_received(body.len() as u64);
         let grant_is_due = state.ledger.free(Credit::of(body.len()));
-        let operation = &mut self.requests[request];
-        operation.receive_whole(source, label, body);
-        if operation.roll.is_none() && operation.delivery == Delivery::Handler {
-            operation.stage = Stage::Complete;
-            self.queue_completion(request);
-        } else {
-            self.complete(request);
-        }
+        self.fulfil(request, source, label, body);
         if grant_is_due {
             self.grant(peer);
         }
         true
+    }
+
+    /// Completes a receive that has matched a whole message.
+    #[inline(always)]
+    pub(crate) fn fulfil(&mut self, request: u32, source: Endpoint, label: Label, body: &[u8]) {
+        let operation = &mut self.requests[request];
+        let is_usual = operation.roll.is_none() && operation.delivery == Delivery::Handler;
+        operation.stage = Stage::Complete;
+        operation.receive_whole(source, label, body);
+        if is_usual {
+            self.queue_completion(request);
+        } else {
+            self.complete_outlined(request);
+        }
+    }
+
+    #[inline(never)]
+    fn complete_outlined(&mut self, request: u32) {
+        self.complete(request);
     }
 
     /// Stores a whole message that no receive has matched, if the peer has the credit for it.

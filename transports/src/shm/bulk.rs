@@ -1,4 +1,5 @@
-//! Copies that bypass the ring: through a mapped segment if there is one, or else by the kernel.
+//! Copies that bypass the ring: through a mapped segment if there is one, or else staged or by the
+//! kernel, whichever is faster.
 
 #![allow(unsafe_code)]
 
@@ -6,12 +7,17 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
 use spinwire_core::Access;
-use spinwire_core::transport::{Exposure, Reach, Revocation, Window};
-use spinwire_linux::{Errno, read_process, write_process};
+use spinwire_core::fifo::Corrupt;
+use spinwire_core::transport::{
+    Exposure, Finish, Obstacle, Reach, Refusal, Revocation, Token, Window,
+};
+use spinwire_linux::{Errno, monotonic_ns, read_process, write_process};
 
 use super::link::{Link, State};
 use super::pair::Side;
 use super::peer::Peer;
+use super::route::Route;
+use super::staging::Staging;
 use crate::exposures::claim_of;
 use crate::regions::Region;
 use crate::shareable::Allocator;
@@ -30,6 +36,11 @@ impl Link {
         if segment.is_none() && self.pair.theirs().cannot_copy.load(Relaxed) != 0 {
             return None;
         }
+        // The peer takes its part in a staged read without an invitation.
+        let staging = self.pair.staging.as_deref_mut().filter(|_| writable && segment.is_none());
+        if staging.is_some_and(|staging| staging.next_route() == Route::Staged) {
+            return None;
+        }
         let claims = &self.pair.own().claims;
         let (exposure, mut window) = self.peer.exposures.open(claims, memory, writable)?;
         window.key[1] = segment.map_or(NO_SEGMENT, |segment| segment.id);
@@ -42,31 +53,82 @@ impl Link {
             State::Closed => self.peer.is_present() != Some(false),
             _ => !self.peer.has_left,
         };
-        self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write)
+        let revocation =
+            self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write);
+        if let (Revocation::Done { written }, Some(staging)) = (revocation, &mut self.pair.staging)
+        {
+            // The peer wrote these while this side was reading others.
+            staging.chooser.start(written);
+            staging.chooser.record(Route::Kernel, 0, written);
+        }
+        revocation
     }
 
     /// # Safety
     ///
-    /// `destination` is writable.
+    /// `destination` stays writable until the read finishes or the link is closed.
     pub(super) unsafe fn read(
         &mut self,
+        allocator: &Allocator,
         window: &Window,
         offset: u64,
         destination: NonNull<[u8]>,
-    ) -> bool {
-        let (peer, own) = (&mut *self.peer, self.pair.own());
-        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
-        claim.read(ticket, || match mapped(peer, window, offset, destination.len()) {
-            Some(source) => {
-                // SAFETY: the source is mapped for this length; the caller vouches for the rest.
-                unsafe { source.copy_to(destination.cast(), destination.len()) };
-                true
-            }
-            None => by_kernel(peer, own, |pid| {
-                // SAFETY: the caller's promise.
-                unsafe { read_process(pid, window.address.wrapping_add(offset), destination) }
-            }),
-        })
+        token: Token,
+    ) -> Result<Finish, Obstacle> {
+        let (peer, (own, theirs, staging)) = (&mut *self.peer, self.pair.split());
+        let is_private = window.key[1] == NO_SEGMENT && allocator.segment_of(destination).is_none();
+        let staging = staging.filter(|_| is_private && peer.pid.is_some());
+        // SAFETY: the caller's promise.
+        let mut read_now =
+            || match unsafe { read_now(peer, own, theirs, window, offset, destination) } {
+                true => Ok(Finish::Now),
+                false => Err(Obstacle::Unable),
+            };
+        let Some(staging) = staging else { return read_now() };
+        if staging.route_for(window) == Route::Staged
+            // SAFETY: the caller's promise; a closed link is not pumped.
+            && unsafe { staging.ask(window, offset, destination, token) }
+        {
+            return Ok(Finish::Later);
+        }
+        if staging.is_reading() {
+            return Err(self.defer_copy());
+        }
+        let (began_ns, finish) = (monotonic_ns(), read_now()?);
+        staging.chooser.start(destination.len());
+        staging.chooser.record(Route::Kernel, monotonic_ns() - began_ns, destination.len());
+        Ok(finish)
+    }
+
+    /// A copy by the kernel waits for the staged ones, or neither route's cost could be told.
+    fn defer_copy(&mut self) -> Obstacle {
+        self.deferred_copy = true;
+        Obstacle::Refused(Refusal::Link)
+    }
+
+    /// Whether `pump` may have something to do in the coming passes.
+    pub(super) fn needs_pumping(&self) -> bool {
+        let is_busy = |staging: &Staging| {
+            staging.is_reading() || staging.is_serving() || !self.peer.exposures.is_empty()
+        };
+        self.deferred_copy || self.pair.staging.as_deref().is_some_and(is_busy)
+    }
+
+    /// Moves both sides' staged reads on. Says whether a deferred copy can be tried again.
+    pub(super) fn pump(&mut self, mut finished: impl FnMut(Token)) -> Result<bool, Corrupt> {
+        let (peer, (own, theirs, Some(staging))) = (&mut *self.peer, self.pair.split()) else {
+            return Ok(false);
+        };
+        let before = staging.backlog();
+        staging.pump(&peer.exposures, &mut finished)?;
+        if let Some(read) = staging.overdue()
+            // SAFETY: the promise made to `read`.
+            && unsafe { read_now(peer, own, theirs, &read.window, read.offset, read.rest) }
+        {
+            staging.finish_oldest().into_iter().for_each(finished);
+        }
+        let has_moved = staging.backlog() != before || before == [None; 2];
+        Ok(has_moved && std::mem::take(&mut self.deferred_copy))
     }
 
     /// # Safety
@@ -77,20 +139,29 @@ impl Link {
         window: &Window,
         offset: u64,
         source: NonNull<[u8]>,
-    ) -> bool {
+    ) -> Result<Finish, Obstacle> {
+        // A reader that goes on staging revokes its invitations, so this cannot wait for ever.
+        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
+        if self.pair.staging.as_deref().is_some_and(Staging::is_serving)
+            && claim.read(ticket, || true)
+        {
+            return Err(self.defer_copy());
+        }
         let (peer, own, len) = (&mut *self.peer, self.pair.own(), source.len());
         let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
-        claim.write(ticket, offset, len as u64, || match mapped(peer, window, offset, len) {
-            Some(destination) => {
-                // SAFETY: the destination is mapped for this length, and is claimed.
-                unsafe { destination.copy_from(source.cast(), len) };
-                true
-            }
-            None => by_kernel(peer, own, |pid| {
-                // SAFETY: the caller keeps the source readable, and the destination is claimed.
-                unsafe { write_process(pid, window.address.wrapping_add(offset), source) }
-            }),
-        })
+        let copied =
+            claim.write(ticket, offset, len as u64, || match mapped(peer, window, offset, len) {
+                Some(destination) => {
+                    // SAFETY: the destination is mapped for this length, and is claimed.
+                    unsafe { destination.copy_from(source.cast(), len) };
+                    true
+                }
+                None => by_kernel(peer, own, |pid| {
+                    // SAFETY: the caller keeps the source readable, and the destination is claimed.
+                    unsafe { write_process(pid, window.address.wrapping_add(offset), source) }
+                }),
+            });
+        copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
     }
 
     /// Only a region in a segment is shared. The core reaches any other by frames.
@@ -114,6 +185,31 @@ impl Link {
         self.peer.borrowed.pin(window.key[1]);
         Some(Reach { mapped: Some(start), access })
     }
+}
+
+/// # Safety
+///
+/// `destination` is writable.
+unsafe fn read_now(
+    peer: &mut Peer,
+    own: &Side,
+    theirs: &Side,
+    window: &Window,
+    offset: u64,
+    destination: NonNull<[u8]>,
+) -> bool {
+    let (claim, ticket) = claim_of(&theirs.claims, window);
+    claim.read(ticket, || match mapped(peer, window, offset, destination.len()) {
+        Some(source) => {
+            // SAFETY: the source is mapped for this length; the caller vouches for the rest.
+            unsafe { source.copy_to(destination.cast(), destination.len()) };
+            true
+        }
+        None => by_kernel(peer, own, |pid| {
+            // SAFETY: the caller's promise.
+            unsafe { read_process(pid, window.address.wrapping_add(offset), destination) }
+        }),
+    })
 }
 
 /// The peer passes a segment before any frame names it, but housekeeping may not have read it yet.

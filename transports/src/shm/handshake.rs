@@ -1,7 +1,7 @@
 //! The two messages that set a link up: the client's hello, and the server's answer.
 //!
 //! Each is seven 32-bit words in this host's byte order: magic, version, verdict, slots, payload
-//! bytes, doorbell group, and whether the sender may sleep. The sender's doorbell goes with it, in
+//! bytes, doorbell group, and flags. The sender's doorbell goes with it, in
 //! an answer the rings too, and last its pidfd if it has one. A hang-up in place of an answer means
 //! "try again".
 
@@ -13,13 +13,20 @@ use spinwire_core::fifo::{DOORBELL_GROUPS, Geometry};
 use spinwire_core::transport::LinkId;
 use spinwire_linux::{Errno, LocalSocket, MAX_DESCRIPTORS, MemoryFile, Received, own_pidfd};
 
-use super::pair::{Bell, Calling, Pair, Role, geometry, pair_bytes};
+use super::pair::{Bell, Calling, Layout, Pair, Role, geometry};
 use crate::settings::Settings;
 use crate::system::system;
 
 const MAGIC: u32 = u32::from_be_bytes(*b"SWsm");
 const VERSION: u8 = 1;
 const WORDS: usize = 7;
+const MAY_SLEEP: u32 = 1;
+const STAGING: u32 = 2;
+
+/// Staging rings take over 1 MiB, so only this many links have them, and they count as the worker's
+/// own memory. A worker whose rings were made smaller than the default has none.
+const STAGING_LINKS: usize = 4;
+const STAGING_FROM_RING_BYTES: usize = 128 * 1024;
 
 pub(super) const OTHER_USER: Error = Error::Unavailable(
     "the peer runs as another user (set `other_users` on both sides to share memory with it)",
@@ -45,7 +52,7 @@ pub(super) struct Identity {
 
 /// What a peer has said about itself.
 pub(super) struct Hello {
-    geometry: Geometry,
+    layout: Layout,
     calling: Calling,
     process: Process,
 }
@@ -85,7 +92,7 @@ impl Identity {
     /// The client's first step.
     pub(super) fn say_hello(&self, socket: &LocalSocket, link: LinkId) -> Result<(), Error> {
         self.check_user(socket)?;
-        self.introduce(socket, link, self.geometry, None)
+        self.introduce(socket, link, self.wish(link), None)
     }
 
     /// The server's first step. `None` if the hello has not come yet.
@@ -106,17 +113,17 @@ impl Identity {
         link: LinkId,
         hello: Hello,
     ) -> Result<(Pair, Process), Error> {
-        let geometry = self.agree(hello.geometry)?;
-        let (pair, file) = MemoryFile::create(c"spinwire-rings", pair_bytes(geometry))
+        let layout = self.agree(link, hello.layout)?;
+        let (pair, file) = MemoryFile::create(c"spinwire-rings", layout.bytes())
             .map_err(system)
-            .and_then(|file| Ok((Pair::map(&file, geometry, Role::Server, hello.calling)?, file)))
+            .and_then(|file| Ok((Pair::map(&file, layout, Role::Server, hello.calling)?, file)))
             .inspect_err(|error| {
                 if let Error::OutOfMemory { .. } = error {
                     log::warn!("refused a shared-memory connection: {error}");
                     refuse(socket, Verdict::NoMemory);
                 }
             })?;
-        self.introduce(socket, link, geometry, Some(&file))?;
+        self.introduce(socket, link, layout, Some(&file))?;
         Ok((pair, hello.process))
     }
 
@@ -124,19 +131,30 @@ impl Identity {
     pub(super) fn hear_answer(
         &self,
         socket: &LocalSocket,
+        link: LinkId,
     ) -> Result<Option<(Pair, Process)>, Error> {
         let Some((hello, rings)) = self.hear(socket, Role::Client)? else { return Ok(None) };
-        if self.agree(hello.geometry)? != hello.geometry {
+        if self.agree(link, hello.layout)? != hello.layout {
             return Err(Error::Protocol("its rings are larger than was asked"));
         }
-        let pair =
-            Pair::map(&rings.ok_or(MALFORMED)?, hello.geometry, Role::Client, hello.calling)?;
+        let pair = Pair::map(&rings.ok_or(MALFORMED)?, hello.layout, Role::Client, hello.calling)?;
         Ok(Some((pair, hello.process)))
     }
 
-    fn agree(&self, theirs: Geometry) -> Result<Geometry, Error> {
-        let bytes = self.geometry.payload_bytes().min(theirs.payload_bytes());
-        geometry(self.geometry.slots().min(theirs.slots()), bytes)
+    /// Staging needs both sides to poll.
+    fn wish(&self, link: LinkId) -> Layout {
+        let roomy = self.geometry.payload_bytes() >= STAGING_FROM_RING_BYTES;
+        let staging = roomy && !self.may_sleep && link.index() < STAGING_LINKS;
+        Layout { geometry: self.geometry, staging }
+    }
+
+    fn agree(&self, link: LinkId, theirs: Layout) -> Result<Layout, Error> {
+        let slots = self.geometry.slots().min(theirs.geometry.slots());
+        let bytes = self.geometry.payload_bytes().min(theirs.geometry.payload_bytes());
+        Ok(Layout {
+            geometry: geometry(slots, bytes)?,
+            staging: self.wish(link).staging && theirs.staging,
+        })
     }
 
     /// The peer's process number, if its user is welcome.
@@ -149,11 +167,12 @@ impl Identity {
         &self,
         socket: &LocalSocket,
         link: LinkId,
-        geometry: Geometry,
+        Layout { geometry, staging }: Layout,
         rings: Option<&MemoryFile>,
     ) -> Result<(), Error> {
         let (slots, bytes) = (geometry.slots() as u32, geometry.payload_bytes() as u32);
-        let terms = [slots, bytes, group_of(link) as u32, self.may_sleep.into()];
+        let flags = u32::from(self.may_sleep) * MAY_SLEEP + u32::from(staging) * STAGING;
+        let terms = [slots, bytes, group_of(link) as u32, flags];
         let descriptors: ArrayVec<BorrowedFd<'_>, MAX_DESCRIPTORS> = [
             Some(self.bell_file.as_fd()),
             rings.map(AsFd::as_fd),
@@ -176,7 +195,7 @@ impl Identity {
             Received::Nothing => return Ok(None),
             Received::End => return Err(Error::Full),
         };
-        let [slots, payload_bytes, group, may_sleep] = decode(bytes, len)?;
+        let [slots, payload_bytes, group, flags] = decode(bytes, len)?;
         let pid = self.check_user(socket)?;
         let geometry = geometry(slots as usize, payload_bytes as usize).or(Err(MALFORMED))?;
 
@@ -188,9 +207,10 @@ impl Identity {
         let mut sealed_file = || descriptors.next().and_then(MemoryFile::adopt).ok_or(MALFORMED);
         let bell = Bell::map(&sealed_file()?)?;
         let rings = matches!(role, Role::Client).then(sealed_file).transpose()?;
-        let calling = Calling { bell, group: group as usize, may_sleep: may_sleep != 0 };
+        let calling = Calling { bell, group: group as usize, may_sleep: flags & MAY_SLEEP != 0 };
         let process = Process { pid, pidfd: descriptors.next() };
-        Ok(Some((Hello { geometry, calling, process }, rings)))
+        let layout = Layout { geometry, staging: flags & STAGING != 0 };
+        Ok(Some((Hello { layout, calling, process }, rings)))
     }
 }
 
@@ -199,8 +219,8 @@ fn refuse(socket: &LocalSocket, verdict: Verdict) {
     let _ = socket.send(&encode(verdict, [0; 4]), &[]);
 }
 
-fn encode(verdict: Verdict, [slots, bytes, group, may_sleep]: [u32; 4]) -> [u8; 4 * WORDS] {
-    zerocopy::transmute!([MAGIC, VERSION.into(), verdict as u32, slots, bytes, group, may_sleep])
+fn encode(verdict: Verdict, [slots, bytes, group, flags]: [u32; 4]) -> [u8; 4 * WORDS] {
+    zerocopy::transmute!([MAGIC, VERSION.into(), verdict as u32, slots, bytes, group, flags])
 }
 
 fn decode(bytes: [u8; 4 * WORDS], len: usize) -> Result<[u32; 4], Error> {

@@ -31,6 +31,8 @@ pub(super) struct Link {
     pub(super) seen_position: u32,
     /// The length that was refused, while the core waits for `Writable`.
     pub(super) refused_len: Option<usize>,
+    /// A copy was refused, and the core waits for `Writable`.
+    pub(super) deferred_copy: bool,
     pub(super) peer: Box<Peer>,
 }
 
@@ -38,7 +40,14 @@ impl Link {
     pub(super) fn new(pair: Pair, peer: Box<Peer>) -> Self {
         pair.own().cannot_copy.store(peer.pid.is_none().into(), Relaxed);
         let seen_position = pair.consumer.position();
-        Self { pair, state: State::New, seen_position, refused_len: None, peer }
+        Self {
+            pair,
+            state: State::New,
+            seen_position,
+            refused_len: None,
+            deferred_copy: false,
+            peer,
+        }
     }
 
     /// Follows each frame that is published.

@@ -13,9 +13,12 @@ mod lobby;
 mod pair;
 mod peer;
 mod polling;
+mod route;
 mod segments;
+mod staging;
 #[cfg(test)]
 mod tests;
+mod uncached;
 mod watch;
 mod wiring;
 
@@ -32,7 +35,7 @@ use spinwire_core::{Access, Error};
 use spinwire_linux::Epoll;
 
 use self::handshake::Identity;
-use self::link::Links;
+use self::link::{Link, Links};
 use self::lobby::{Lobby, Offer};
 use self::pair::Bell;
 pub(crate) use self::pair::geometry;
@@ -43,6 +46,14 @@ use crate::regions::Regions;
 use crate::settings::Settings;
 use crate::shareable::Allocator;
 use crate::system::system;
+
+/// Up to this length, two copies through the ring beat a rendezvous.
+const EAGER_BYTES: usize = 32 * 1024;
+/// More frames than this between two passes are a stream, whose slots are prefetched. For a lone
+/// message, that would cost the receiver a miss when it looks for the next.
+const BURST_FRAMES: u32 = 2;
+/// Room for the events of all the staged reads that can finish in one pass.
+const STAGED_EVENTS: usize = 256;
 
 pub(crate) struct Shm {
     links: Links,
@@ -60,6 +71,8 @@ pub(crate) struct Shm {
     epoch: u32,
     /// The link that the sweep looked at last.
     swept: usize,
+    /// The frames sent since the pass began.
+    burst: u32,
     active_until_ns: u64,
     pub(crate) allocator: Allocator,
     withdrawals_due: bool,
@@ -72,14 +85,20 @@ unsafe impl Send for Shm {}
 fn properties(geometry: Geometry) -> Properties {
     let mut properties = Properties::new("shm", geometry.max_body());
     properties.delivers_on_commit = true;
-    properties.eager_limit = geometry.max_body().max(8 * 1024);
-    properties.expose_from = 16 * 1024;
-    properties.share_copy_from = 32 * 1024;
+    properties.eager_limit = EAGER_BYTES;
+    properties.expose_from = EAGER_BYTES + 1;
+    properties.share_copy_from = EAGER_BYTES;
     properties.shares_regions = true;
     properties
 }
 
 impl Shm {
+    fn pump_if_needed(&mut self, link: LinkId) {
+        if self.links.get(link).is_some_and(Link::needs_pumping) {
+            self.wait_on(link);
+        }
+    }
+
     /// Whether a frame has arrived lately.
     pub(crate) fn is_active(&self, now_ns: u64) -> bool {
         now_ns < self.active_until_ns
@@ -112,6 +131,10 @@ impl Shm {
         let sent = link.pair.producer.push_known(header, body);
         if sent {
             link.announce_frame();
+            self.burst = self.burst.wrapping_add(1);
+            if self.burst > BURST_FRAMES {
+                link.pair.producer.prefetch();
+            }
         }
         sent
     }
@@ -128,7 +151,8 @@ impl Member for Shm {
         door::with_address(&own, |address| lobby.open_door(&epoll, None, address))?;
         // Both are filled once, so that their pages are present.
         let mut waiting = vec![LinkId(u32::MAX); settings.links];
-        let mut events = VecDeque::from(vec![LinkEvent::Up(LinkId(0)); 2 * settings.links]);
+        let mut events =
+            VecDeque::from(vec![LinkEvent::Up(LinkId(0)); 2 * settings.links + STAGED_EVENTS]);
         waiting.clear();
         events.clear();
         Ok(Self {
@@ -143,6 +167,7 @@ impl Member for Shm {
             epoll,
             epoch: u32::MAX - 2,
             swept: 0,
+            burst: 0,
             active_until_ns: 0,
             allocator: Allocator::default(),
             withdrawals_due: false,
@@ -164,7 +189,8 @@ impl Member for Shm {
 }
 
 // SAFETY: slots and bodies lie in a link's mapping, which lasts until `release`, and a body's room
-// is freed only when the next frame is asked for. Copies end before they return. A claim word guards
+// is freed only when the next frame is asked for. A copy ends before it returns, or
+// in the `poll` of a link that is not closed. A claim word guards
 // each exposure, and `release` waits for a peer that could still write. An attached region pins its
 // segment.
 unsafe impl Transport for Shm {
@@ -270,7 +296,9 @@ unsafe impl Transport for Shm {
         memory: NonNull<[u8]>,
         writable: bool,
     ) -> Option<(Exposure, Window)> {
-        self.links.get_mut(link)?.expose(&self.allocator, memory, writable)
+        let exposed = self.links.get_mut(link)?.expose(&self.allocator, memory, writable);
+        self.pump_if_needed(link);
+        exposed
     }
 
     fn revoke(&mut self, link: LinkId, exposure: Exposure) -> Revocation {
@@ -285,12 +313,14 @@ unsafe impl Transport for Shm {
         window: &Window,
         offset: u64,
         destination: NonNull<[u8]>,
-        _token: Token,
+        token: Token,
     ) -> Result<Finish, Obstacle> {
-        let link = self.links.get_mut(link).ok_or(Obstacle::Unable)?;
+        let open =
+            self.links.get_mut(link).filter(|link| link.is_live()).ok_or(Obstacle::Unable)?;
         // SAFETY: the caller's promise.
-        let copied = unsafe { link.read(window, offset, destination) };
-        copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
+        let result = unsafe { open.read(&self.allocator, window, offset, destination, token) };
+        self.pump_if_needed(link);
+        result
     }
 
     unsafe fn write(
@@ -305,8 +335,7 @@ unsafe impl Transport for Shm {
         let link =
             self.links.get_mut(link).filter(|link| link.is_live()).ok_or(Obstacle::Unable)?;
         // SAFETY: the caller's promise.
-        let copied = unsafe { link.write(window, offset, source) };
-        copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
+        unsafe { link.write(window, offset, source) }
     }
 
     unsafe fn register(

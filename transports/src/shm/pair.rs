@@ -12,6 +12,7 @@ use spinwire_core::fifo::{
 };
 use spinwire_linux::{Mapping, MemoryFile};
 
+use super::staging::{self, Staging};
 use crate::exposures::Claims;
 use crate::system::system;
 
@@ -43,9 +44,19 @@ fn side_bytes(geometry: Geometry) -> usize {
     (size_of::<Side>() + geometry.lines() * LINE_BYTES).next_multiple_of(align_of::<Side>())
 }
 
-/// The size of a pair's memory file.
-pub(super) fn pair_bytes(geometry: Geometry) -> usize {
-    2 * side_bytes(geometry)
+/// What a pair's memory holds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Layout {
+    pub(super) geometry: Geometry,
+    /// Whether a ring for staged reads in each direction follows the two sides.
+    pub(super) staging: bool,
+}
+
+impl Layout {
+    pub(super) fn bytes(self) -> usize {
+        let staging_lines = if self.staging { staging::GEOMETRY.lines() } else { 0 };
+        2 * (side_bytes(self.geometry) + staging_lines * LINE_BYTES)
+    }
 }
 
 /// A mapped doorbell: this worker's, or a peer's.
@@ -96,6 +107,7 @@ pub(super) struct Pair {
     pub(super) producer: Producer<RingMemory<'static>>,
     pub(super) ringer: Ringer<'static>,
     pub(super) consumer: Consumer<RingMemory<'static>>,
+    pub(super) staging: Option<Box<Staging>>,
     own: NonNull<Side>,
     theirs: NonNull<Side>,
     _mappings: (Mapping, Bell),
@@ -104,15 +116,15 @@ pub(super) struct Pair {
 impl Pair {
     pub(super) fn map(
         file: &MemoryFile,
-        geometry: Geometry,
+        layout: Layout,
         role: Role,
         peer: Calling,
     ) -> Result<Self, Error> {
-        if file.size() != pair_bytes(geometry) {
+        if file.size() != layout.bytes() {
             return Err(Error::Protocol("its rings have the wrong size"));
         }
-        let mapping = Mapping::shared(file).map_err(system)?;
-        // SAFETY: the mapping holds two sides, each followed by its ring. It began as zeros, and
+        let (mapping, geometry) = (Mapping::shared(file).map_err(system)?, layout.geometry);
+        // SAFETY: the mapping holds what the layout says. It began as zeros, and
         // any bytes are valid for a side's atomics. The two roles take opposite ends of each ring.
         // Both mappings move into the value that holds the views, and mapped memory does not move.
         unsafe {
@@ -124,7 +136,16 @@ impl Pair {
             };
             let ring = |side: NonNull<Side>| RingMemory::new(side.add(1).cast::<Line>(), geometry);
             let (bell, attention) = (NonNull::from(&*peer.bell), &theirs.as_ref().attention);
+            let staging = layout.staging.then(|| {
+                let start = second.byte_add(side_bytes(geometry)).cast::<Line>();
+                let ring_to = |side| {
+                    let lines = usize::from(side == second) * staging::GEOMETRY.lines();
+                    RingMemory::new(start.add(lines), staging::GEOMETRY)
+                };
+                Box::new(Staging::new(ring_to(theirs), ring_to(own)))
+            });
             Ok(Self {
+                staging,
                 producer: Producer::new(ring(theirs)),
                 ringer: Ringer::new(bell.as_ref(), attention, peer.group, peer.may_sleep),
                 consumer: Consumer::new(ring(own)),
@@ -133,6 +154,12 @@ impl Pair {
                 _mappings: (mapping, peer.bell),
             })
         }
+    }
+
+    /// Both sides, beside the staging rings.
+    pub(super) fn split(&mut self) -> (&Side, &Side, Option<&mut Staging>) {
+        // SAFETY: as in `own`.
+        unsafe { (self.own.as_ref(), self.theirs.as_ref(), self.staging.as_deref_mut()) }
     }
 
     pub(super) fn own(&self) -> &Side {
@@ -152,8 +179,11 @@ mod tests {
 
     #[test]
     fn pair_fits_the_memory_that_the_manual_states() {
-        assert!(pair_bytes(geometry(128, 128 << 10).unwrap()) <= 320 << 10);
-        assert!(pair_bytes(geometry(32, 8 << 10).unwrap()) <= 36 << 10);
+        let kib = |slots, bytes, staging| {
+            Layout { geometry: geometry(slots, bytes).unwrap(), staging }.bytes().div_ceil(4096) * 4
+        };
+        assert_eq!([kib(512, 128 << 10, false), kib(512, 128 << 10, true)], [364, 1452]);
+        assert_eq!(kib(32, 8 << 10, false), 36);
         assert!(geometry(8, 4 << 10).unwrap().max_body() >= 1024);
     }
 }

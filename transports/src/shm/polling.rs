@@ -4,7 +4,7 @@
 //! housekeeping period, in which its sender learns to ring the doorbell, and then costs nothing.
 
 use spinwire_core::Error;
-use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS, PushError};
+use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS};
 use spinwire_core::transport::{Arrival, LinkEvent, LinkId};
 
 use super::Shm;
@@ -70,6 +70,7 @@ impl Shm {
         if self.bell.is_rung() || !self.waiting.is_empty() {
             self.attend();
         }
+        self.burst = 0;
         self.turns.left = self.turns.hot.len();
     }
 
@@ -114,7 +115,7 @@ impl Shm {
         }
     }
 
-    /// Watches a link in each pass: for room, or for the last frame of a peer that has left.
+    /// Watches a link in each pass: for room, for staged reads, or for the last frame of a peer that has left.
     pub(super) fn wait_on(&mut self, id: LinkId) {
         if !self.waiting.contains(&id) {
             self.waiting.push(id);
@@ -123,6 +124,22 @@ impl Shm {
 
     fn still_waits(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_live()) else { return false };
+        let events = &mut self.events;
+        match link
+            .pump(|token| events.push_back(LinkEvent::Finished { link: id, token, fetched: 0 }))
+        {
+            Ok(true) => events.push_back(LinkEvent::Writable(id)),
+            Ok(false) => {}
+            Err(Corrupt) => {
+                self.take_down(id, CORRUPT);
+                return false;
+            }
+        }
+        link.needs_pumping() | self.waits_for_peer(id)
+    }
+
+    fn waits_for_peer(&mut self, id: LinkId) -> bool {
+        let Some(link) = self.links.get_mut(id) else { return false };
         if link.peer.has_left {
             if !link.pair.consumer.is_empty() {
                 self.heat_if_active(id);
@@ -132,11 +149,10 @@ impl Shm {
             return false;
         }
         let Some(len) = link.refused_len else { return false };
-        // The consumer frees whole batches, so room comes in useful amounts.
-        match link.pair.producer.reserve(len) {
-            Err(PushError::Full) => return true,
-            Err(_) => self.take_down(id, CORRUPT),
-            Ok(_) => {
+        match link.pair.producer.has_ample_room(len) {
+            Ok(false) => return true,
+            Err(Corrupt) => self.take_down(id, CORRUPT),
+            Ok(true) => {
                 link.refused_len = None;
                 link.pair.own().attention.set_wants_room(false);
                 self.events.push_back(LinkEvent::Writable(id));

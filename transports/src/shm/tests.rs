@@ -21,8 +21,12 @@ struct End {
 
 impl End {
     fn new() -> Self {
+        Self::with(true)
+    }
+
+    fn with(may_sleep: bool) -> Self {
         let id = WorkerId::new(u64::from_ne_bytes(random_bytes().unwrap()));
-        let settings = Settings { may_sleep: true, ring_slots: 8, ..Settings::new(id, 70) };
+        let settings = Settings { may_sleep, ring_slots: 8, ..Settings::new(id, 70) };
         let (shm, target) = (Shm::open(&settings).unwrap(), Target::Worker(id, Routes::NONE));
         Self { shm, target, accepted: 0, events: Vec::new(), frames: Vec::new() }
     }
@@ -71,7 +75,10 @@ impl End {
 }
 
 fn connected(links: u32) -> (End, End) {
-    let (mut client, mut server) = (End::new(), End::new());
+    join(End::new(), End::new(), links)
+}
+
+fn join(mut client: End, mut server: End, links: u32) -> (End, End) {
     for link in (0..links).map(LinkId) {
         client.shm.connect(link, &server.target, 0).unwrap();
         server.step();
@@ -79,6 +86,14 @@ fn connected(links: u32) -> (End, End) {
         assert_eq!(client.events.pop(), Some(LinkEvent::Up(link)));
     }
     (client, server)
+}
+
+/// A sandbox may forbid it.
+fn copies_by_kernel() -> bool {
+    let (from, mut to) = ([1u8], [0u8]);
+    let (pid, address) = (std::process::id(), from.as_ptr().expose_provenance() as u64);
+    // SAFETY: the destination is a live array.
+    unsafe { spinwire_linux::read_process(pid, address, NonNull::from(&mut to[..])).is_ok() }
 }
 
 #[test]
@@ -124,7 +139,7 @@ fn sleeper_is_woken_by_a_frame_and_by_room_and_by_nothing_else() {
     server.shm.disarm();
 
     assert!(client.shm.arm() && !client.is_woken());
-    server.step();
+    server.step_until(|server| server.frames.len() == 6);
     assert!(client.is_woken());
     client.shm.disarm();
     client.step();
@@ -163,12 +178,7 @@ fn exposed_memory_is_reached_until_it_is_revoked() {
     let (mut shareable, mut heap) = (server.shm.allocator.allocate(5000).unwrap(), vec![0; 5000]);
     let mut local = [7; 1000];
     let local = NonNull::from(&mut local[..]);
-    let copies_by_kernel = {
-        let (pid, address) = (std::process::id(), heap.as_ptr().addr() as u64);
-        // SAFETY: the destination is a live array.
-        unsafe { spinwire_linux::read_process(pid, address, NonNull::from(&mut [0u8][..])).is_ok() }
-    };
-    for (memory, works) in [(&mut shareable[..], true), (&mut heap[..], copies_by_kernel)] {
+    for (memory, works) in [(&mut shareable[..], true), (&mut heap[..], copies_by_kernel())] {
         let expected = if works { Ok(Finish::Now) } else { Err(Obstacle::Unable) };
         // SAFETY: all the memory outlives these calls.
         unsafe {
@@ -231,4 +241,37 @@ fn attached_region_stays_mapped_until_it_is_detached_and_freed() {
     assert!(!server.shm.release(LINK));
     client.shm.close(LINK);
     assert!(server.shm.release(LINK));
+}
+
+#[test]
+fn staged_read_is_exact_whether_the_owner_helps_early_late_or_never() {
+    let source: Vec<u8> = (0..700_001u32).map(|at| (at % 251) as u8).collect();
+    for owner_passes in [0, 1, usize::MAX] {
+        let (mut reader, mut owner) = join(End::with(false), End::with(false), 1);
+        // SAFETY: the source outlives both ends.
+        let (_, window) = unsafe { owner.shm.expose(LINK, source[..].into(), false) }.unwrap();
+        // The second round meets the pieces that came too late for the first.
+        for (token, offset) in [(Token(1), 3), (Token(2), 300_000)] {
+            let mut copy = vec![0; 400_001];
+            // SAFETY: the copy outlives the read.
+            let started =
+                unsafe { reader.shm.read(LINK, &window, offset, (&mut copy[..]).into(), token) };
+            assert_eq!(started, Ok(Finish::Later));
+            let (deadline, mut passes) = (Instant::now() + Duration::from_secs(10), 0);
+            while reader.events.is_empty() {
+                assert!(Instant::now() < deadline);
+                if passes < owner_passes || !copies_by_kernel() {
+                    owner.pass();
+                }
+                reader.pass();
+                passes += 1;
+            }
+            assert_eq!(
+                reader.events.pop(),
+                Some(LinkEvent::Finished { link: LINK, token, fetched: 0 })
+            );
+            assert!(copy == source[offset as usize..][..copy.len()]);
+            owner.pass();
+        }
+    }
 }

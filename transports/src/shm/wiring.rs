@@ -32,7 +32,7 @@ impl Shm {
 
     fn hear_answer(&mut self, id: LinkId) {
         let Some(socket) = self.links.dialing(id) else { return };
-        let Some(answer) = self.identity.hear_answer(socket).transpose() else { return };
+        let Some(answer) = self.identity.hear_answer(socket, id).transpose() else { return };
         let Some(socket) = self.stop_dialing(id) else { return };
         let event = match answer.and_then(|answer| self.install(id, socket, answer)) {
             Ok(()) => LinkEvent::Up(id),
@@ -105,9 +105,10 @@ impl Shm {
         self.links.get(id).inspect(|link| link.peer.say_goodbye());
         self.waiting.retain(|&waiting| waiting != id);
         self.events.retain(|event| match *event {
-            LinkEvent::Up(link) | LinkEvent::Down(link, _) | LinkEvent::Writable(link) => {
-                link != id
-            }
+            LinkEvent::Up(link)
+            | LinkEvent::Down(link, _)
+            | LinkEvent::Writable(link)
+            | LinkEvent::Finished { link, .. } => link != id,
             _ => true,
         });
     }

@@ -1,0 +1,250 @@
+//! Reads that the memory's owner serves through a ring of their own, so that both sides copy.
+//!
+//! The reader asks for a range of an exposure, and the owner stages it in pieces. A reader never
+//! depends on that: when the owner is silent, it copies the range by the kernel instead, and drops
+//! any pieces that come late.
+
+#![allow(unsafe_code)]
+
+use std::ptr::{self, NonNull};
+use std::slice;
+
+use heapless::Deque;
+use spinwire_core::fifo::{Consumer, Corrupt, Frame, Geometry, Producer, PushError, RingMemory};
+use spinwire_core::transport::{Header, Token, Window};
+use spinwire_linux::monotonic_ns;
+
+use super::route::{Chooser, Route};
+use super::uncached::copy_past_caches;
+use crate::exposures::Exposures;
+
+/// The most reads that one side may have outstanding.
+const READS: usize = 256;
+const PIECE_BYTES: usize = 16 * 1024;
+/// The most pieces staged in a pass.
+const PIECES_PER_PASS: usize = 4;
+/// How long the reader waits for a piece before it copies by itself.
+const PATIENCE_NS: u64 = 50_000;
+/// A message that is longer than this would only push everything else out of the caches.
+const UNCACHED_FROM_BYTES: u64 = 4 << 20;
+
+/// Large enough that a piece has left the owner's private cache by the time it is read. A line
+/// comes about half as fast from another processor's cache as from the shared one.
+pub(super) const GEOMETRY: Geometry = match Geometry::new(READS, 512 << 10, PIECE_BYTES) {
+    Ok(geometry) => geometry,
+    Err(_) => unreachable!(),
+};
+
+/// One of this side's reads. Its request has no body: the header is the window's key, the address,
+/// and the length above the serial number. A piece's header is that number and its position.
+pub(super) struct Read {
+    pub(super) window: Window,
+    /// Where in the window the rest starts, and where it goes.
+    pub(super) offset: u64,
+    pub(super) rest: NonNull<[u8]>,
+    serial: u32,
+    token: Token,
+}
+
+/// What remains of one of the peer's reads.
+struct Order {
+    window: Window,
+    len: usize,
+    serial: u32,
+}
+
+/// Each `'static` stands for the life of the pair's mapping.
+pub(super) struct Staging {
+    producer: Producer<RingMemory<'static>>,
+    consumer: Consumer<RingMemory<'static>>,
+    reads: Deque<Read, READS>,
+    orders: Deque<Order, READS>,
+    next_serial: u32,
+    /// When a piece last came, or the oldest read was issued.
+    heard_ns: u64,
+    /// Up to when the cost of the reads is recorded.
+    counted_ns: u64,
+    is_huge: bool,
+    pub(super) chooser: Chooser,
+}
+
+impl Staging {
+    pub(super) fn new(outgoing: RingMemory<'static>, incoming: RingMemory<'static>) -> Self {
+        Self {
+            producer: Producer::new(outgoing),
+            consumer: Consumer::new(incoming),
+            reads: Deque::new(),
+            orders: Deque::new(),
+            next_serial: u32::MAX - 8,
+            heard_ns: 0,
+            counted_ns: 0,
+            is_huge: false,
+            chooser: Chooser::new(),
+        }
+    }
+
+    pub(super) fn is_reading(&self) -> bool {
+        !self.reads.is_empty()
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        !self.orders.is_empty()
+    }
+
+    /// The serial number of each side's oldest read.
+    pub(super) fn backlog(&self) -> [Option<u32>; 2] {
+        [self.reads.front().map(|read| read.serial), self.orders.front().map(|order| order.serial)]
+    }
+
+    /// The route for the next message.
+    pub(super) fn next_route(&mut self) -> Route {
+        self.chooser.review();
+        self.chooser.route()
+    }
+
+    /// The route for a read. The rest of a message that is being staged is staged too.
+    pub(super) fn route_for(&mut self, window: &Window) -> Route {
+        match self.reads.back() {
+            Some(last) if last.window == *window => Route::Staged,
+            _ => self.next_route(),
+        }
+    }
+
+    /// Asks the peer for a range, unless there is no room to.
+    ///
+    /// # Safety
+    ///
+    /// `destination` stays writable until the read finishes, or `pump` is called no more.
+    pub(super) unsafe fn ask(
+        &mut self,
+        window: &Window,
+        offset: u64,
+        destination: NonNull<[u8]>,
+        token: Token,
+    ) -> bool {
+        let (serial, len) = (self.next_serial, destination.len());
+        let address = window.address.wrapping_add(offset);
+        let request = Header([window.key[0], address, (len as u64) << 32 | u64::from(serial)]);
+        let fits = (1..=u32::MAX as usize).contains(&len) && !self.reads.is_full();
+        if !fits || self.producer.push(request, &[]).is_err() {
+            return false;
+        }
+        if self.reads.is_empty() {
+            self.heard_ns = monotonic_ns();
+            self.counted_ns = self.heard_ns;
+        }
+        self.next_serial = serial.wrapping_add(1);
+        self.is_huge = offset >= UNCACHED_FROM_BYTES;
+        self.chooser.start(len);
+        self.reads
+            .push_back(Read { window: *window, offset, rest: destination, serial, token })
+            .is_ok()
+    }
+
+    /// One pass's worth of both sides' reads.
+    pub(super) fn pump(
+        &mut self,
+        exposures: &Exposures,
+        mut finished: impl FnMut(Token),
+    ) -> Result<(), Corrupt> {
+        let mut bytes = 0;
+        while let Some(frame) = self.consumer.take()? {
+            match frame.len {
+                0 => self.note_order(frame.header),
+                _ => bytes += self.place(frame, &mut finished),
+            }
+        }
+        self.consumer.free();
+        if bytes != 0 {
+            self.heard_ns = self.count(bytes);
+        }
+        self.serve(exposures)
+    }
+
+    /// The oldest read, if the owner has been silent for too long.
+    pub(super) fn overdue(&self) -> Option<&Read> {
+        self.reads.front().filter(|_| monotonic_ns() - self.heard_ns > PATIENCE_NS)
+    }
+
+    /// Ends the oldest read, whose rest was copied some other way.
+    pub(super) fn finish_oldest(&mut self) -> Option<Token> {
+        let read = self.reads.pop_front()?;
+        self.count(read.rest.len());
+        Some(read.token)
+    }
+
+    /// Records the time since the last call as the cost of `bytes`, and returns the present time.
+    fn count(&mut self, bytes: usize) -> u64 {
+        let now_ns = monotonic_ns();
+        let elapsed_ns = now_ns - std::mem::replace(&mut self.counted_ns, now_ns);
+        self.chooser.record(Route::Staged, elapsed_ns, bytes);
+        now_ns
+    }
+
+    /// Copies a piece to its read, if that still wants it, and returns how many bytes that was.
+    fn place(&mut self, piece: Frame, finished: &mut impl FnMut(Token)) -> usize {
+        let Some(read) = self.reads.front_mut() else { return 0 };
+        let address = read.window.address.wrapping_add(read.offset);
+        if piece.header != Header([read.serial.into(), address, 0]) || piece.len > read.rest.len() {
+            return 0;
+        }
+        let start = read.rest.cast::<u8>();
+        // SAFETY: the piece stays in the ring until it is freed, and the promise made to `ask`
+        // covers the destination, which has room for it.
+        unsafe {
+            let from = slice::from_raw_parts(piece.body.as_ptr(), piece.len);
+            let to = slice::from_raw_parts_mut(start.as_ptr(), piece.len);
+            if self.is_huge {
+                copy_past_caches(from, to)
+            } else {
+                to.copy_from_slice(from)
+            }
+            read.rest =
+                NonNull::slice_from_raw_parts(start.add(piece.len), read.rest.len() - piece.len);
+        }
+        read.offset += piece.len as u64;
+        if read.rest.is_empty() {
+            finished(read.token);
+            self.reads.pop_front();
+        }
+        piece.len
+    }
+
+    fn note_order(&mut self, Header([key, address, word]): Header) {
+        // The peer has no more reads than this queue holds, so it has given the oldest up.
+        if self.orders.is_full() {
+            self.orders.pop_front();
+        }
+        let window = Window { address, key: [key, 0] };
+        let _ = self.orders.push_back(Order {
+            window,
+            len: (word >> 32) as usize,
+            serial: word as u32,
+        });
+    }
+
+    fn serve(&mut self, exposures: &Exposures) -> Result<(), Corrupt> {
+        for _ in 0..PIECES_PER_PASS {
+            let Some(order) = self.orders.front_mut() else { break };
+            let len = order.len.min(PIECE_BYTES);
+            let Some(start) = exposures.find(&order.window, 0, len).filter(|_| len != 0) else {
+                self.orders.pop_front();
+                continue;
+            };
+            // SAFETY: the range is exposed, and so is valid.
+            let piece = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), len) };
+            match self.producer.push(Header([order.serial.into(), order.window.address, 0]), piece)
+            {
+                Ok(()) => {}
+                Err(PushError::Full) => break,
+                Err(_) => return Err(Corrupt),
+            }
+            order.window.address += len as u64;
+            order.len -= len;
+            if order.len == 0 {
+                self.orders.pop_front();
+            }
+        }
+        Ok(())
+    }
+}
