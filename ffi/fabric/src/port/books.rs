@@ -1,6 +1,6 @@
 //! The operations under way, and how each one's end is reported.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use spinwire::{
     Completion, Context, Endpoint, Envelope, Error, Event, EventKind, Handler, Message, Posted,
@@ -94,6 +94,8 @@ pub struct Books {
     pub unconfirmed: super::confirm::Unconfirmed,
     /// Claimed messages, by the context of the peek.
     pub claimed: HashMap<Opaque, (Stored, Envelope)>,
+    /// How many peers each transport has connected, past ones included.
+    pub connections: BTreeMap<&'static str, usize>,
     /// A closing endpoint reports nothing.
     pub closing: bool,
 }
@@ -194,6 +196,13 @@ impl Handler for Books {
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {
         match event.kind {
+            EventKind::Connected => {
+                if let Ok(Some(transport)) =
+                    cx.endpoint_info(event.endpoint).map(|info| info.transport)
+                {
+                    *self.connections.entry(transport).or_default() += 1;
+                }
+            }
             EventKind::Closed => self.on_end(cx, event.endpoint, Error::Closed),
             EventKind::Failed(error) => self.on_end(cx, event.endpoint, error),
             _ => {}

@@ -1,6 +1,5 @@
 //! Closing an endpoint without losing what it has reported as sent.
 
-use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use spinwire::{EndpointState, Error, Posted};
@@ -63,13 +62,7 @@ impl Port {
     }
 
     fn report_counters(&self) {
-        let mut peers = BTreeMap::<_, usize>::new();
-        for peer in self.worker.endpoints() {
-            if let Ok(Some(transport)) = self.worker.endpoint_info(peer).map(|info| info.transport)
-            {
-                *peers.entry(transport).or_default() += 1;
-            }
-        }
+        let peers = &self.books.connections;
         let peers: String =
             peers.iter().map(|(name, count)| format!(" {name}_peers={count}")).collect();
         let traffic = self.worker.stats().traffic;

@@ -75,6 +75,7 @@ impl Plan {
             untagged: Default::default(),
             unconfirmed: Default::default(),
             claimed: Default::default(),
+            connections: Default::default(),
             closing: false,
         };
         let port = Rc::new(RefCell::new(Port { worker, books }));
