@@ -3,6 +3,7 @@
 //! Every descriptor made here is closed on `exec`, and none blocks.
 
 mod clock;
+mod counters;
 mod epoll;
 mod error;
 mod event;
@@ -16,6 +17,7 @@ mod scheduling;
 pub mod verbs;
 
 pub use clock::monotonic_ns;
+pub use counters::{Counted, Counter};
 pub use epoll::{Epoll, Interest, Ready, wait_readable};
 pub use error::{Error, Result, Shortage, last_errno};
 pub use event::{EventFd, TimerFd};
