@@ -117,7 +117,7 @@ impl Builder {
     }
 
     /// The network interfaces on which [`port`](Self::port) is opened, by name or address, best
-    /// first. Default: all.
+    /// first. `rc` and `ud` also take the name of an RDMA device. Default: all.
     pub fn interfaces(mut self, interfaces: impl IntoIterator<Item = impl Into<String>>) -> Self {
         self.settings.interfaces = interfaces.into_iter().map(Into::into).collect();
         self

@@ -42,6 +42,8 @@ fn cases(kind: TransportKind) -> Vec<Case> {
 }
 
 const LONG_BYTES: usize = 600_000;
+/// RDMA is tested in an emulated machine. This is still long enough for a direct read.
+const EMULATED_LONG_BYTES: usize = 70_000;
 const DATA: u64 = 1;
 const DONE: u64 = 2;
 
@@ -59,6 +61,9 @@ impl Part {
         let len = match case.protocol {
             Protocol::Fragments => node.endpoint_info(peer).unwrap().eager_limit,
             Protocol::Synchronous | Protocol::Flush => 64,
+            _ if matches!(node.endpoint_info(peer).unwrap().transport, Some("rc" | "ud")) => {
+                EMULATED_LONG_BYTES
+            }
             _ => LONG_BYTES,
         };
         Self { case, peer, region: None, len, operations: Vec::new() }
