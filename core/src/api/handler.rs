@@ -122,7 +122,8 @@ pub struct Event {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum EventKind {
-    /// Wireup has finished. For a peer that connected to us, this is the first sight of its handle.
+    /// Wireup has finished. This comes before the peer's active messages, but a tagged one may
+    /// have been received already.
     Connected,
     /// An immediate operation was refused for lack of room, and is worth trying again.
     Writable,

@@ -243,6 +243,7 @@ impl<T: Transport> Context<T> {
         match operation.work.phase {
             Phase::Atomic { fetch: true, .. } => operation.fetched = fetched,
             Phase::Notify => self.schedule(peer, Lane::Sends),
+            Phase::Copy => self.schedule(peer, Lane::Copies),
             _ => {}
         }
         self.end_part(token);

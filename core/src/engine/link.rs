@@ -45,6 +45,7 @@ impl<T: Transport> Context<T> {
         if self.links.used() == self.links.capacity()
             && let Some(oldest) = self.strangers.first()
         {
+            self.trace_step("wireup", "stranger evicted");
             self.close_link(LinkId(oldest));
         }
         taken

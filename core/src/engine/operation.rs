@@ -124,6 +124,18 @@ pub(crate) enum Expects {
     Word,
 }
 
+impl Expects {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Nothing => "nothing",
+            Self::Match => "match",
+            Self::Fetch => "fetch",
+            Self::Data => "data",
+            Self::Word => "word",
+        }
+    }
+}
+
 /// The state of a request that takes more than one frame.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Work {

@@ -95,6 +95,12 @@ impl<T: Transport> Context<T> {
 
     /// Completes the close of a peer that has just been severed for `error`.
     pub(crate) fn finish_close(&mut self, peer: u32, closing: Closing, error: Error) {
+        let stage = match closing.stage {
+            Stage::Flushing => "flushing",
+            Stage::Flushed => "flushed",
+            Stage::Told => "told",
+        };
+        self.trace_step("end of close", stage);
         let told =
             closing.stage == Stage::Told && !matches!(error, Error::Timeout | Error::Cancelled);
         let status = if told { Ok(()) } else { self.status_at_end(peer, error) };

@@ -73,6 +73,11 @@ impl<T: Transport> Context<T> {
                 (work.done, work.end, work.exposure) =
                     (work.end.saturating_add(written).min(len), len, None);
             }
+            if work.by_frames && work.parts > 1 {
+                // The sender revokes once it has streamed, which would fail a read still in flight.
+                self.trace_step("stall", "reads in flight");
+                return Err(Halt::Wait);
+            }
             if work.by_frames {
                 work.phase = Phase::Pull;
                 self.trace_step("rendezvous", "fell back to frames");

@@ -49,6 +49,7 @@ impl<T: Transport> Context<T> {
         // Only now has the transport stopped using the memory that the rest gives back.
         let link = self.unlink(peer);
         if let Some(Filling::Region(region)) = filling {
+            self.trace_step("failure", "region is filling");
             self.let_go(region);
         }
         for roll in Roll::ALL {
@@ -77,6 +78,7 @@ impl<T: Transport> Context<T> {
             self.peers[peer].flushes.note_error(error, epoch);
         }
         self.trace_step("failure in phase", phase.name());
+        self.trace_step("failure expecting", self.requests[request].work.expects.name());
         self.dequeue(request);
         self.unroll(request);
         if link.is_none_or(|link| self.take_back(link, request)) {

@@ -77,6 +77,13 @@ impl Flushes {
         Err(fault.error)
     }
 
+    /// What is left to report of an endpoint that gets no flush, since it is idle or has ended. A
+    /// peer that closed gracefully is no fault, but it may not have read our last puts.
+    fn last_verdict(&mut self) -> Result<(), Error> {
+        let unconfirmed = self.unacknowledged.take().map(|_| Error::Closed);
+        self.fault.take().map(|fault| fault.error).or(unconfirmed).map_or(Ok(()), Err)
+    }
+
     /// Notes that a put or an atomic has left as a frame, which has no answer of its own.
     #[inline]
     pub fn note_frame_write(&mut self) {
@@ -129,8 +136,7 @@ impl<T: Transport> Context<T> {
                 self.open_flush(Endpoint(handle), Delivery::Parent(whole.index()));
                 self.ripen_flushes(peer);
             } else if self.peers[peer].closing.is_none() {
-                let fault = self.peers[peer].flushes.fault.take();
-                self.requests[whole.index()].note(fault.map_or(Ok(()), |fault| Err(fault.error)));
+                self.requests[whole.index()].note(self.peers[peer].flushes.last_verdict());
             }
         }
         self.end_part(whole.index());

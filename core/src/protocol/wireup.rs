@@ -267,10 +267,8 @@ impl<T: Transport> Context<T> {
             }
             (State::Requested, Frame::Reject(Rejection::Error(error))) => return Err(error),
             // On a link that loops back, our own hello is the whole wireup.
-            (State::Requested, Frame::Hello { from, secret, .. })
-                if from == own_id && wanted == Some(own_id) =>
-            {
-                if secret != self.config.seed[1] {
+            (State::Requested, Frame::Hello { from, secret, .. }) if from == own_id => {
+                if wanted != Some(own_id) || secret != self.config.seed[1] {
                     return Err(Error::WrongWorker);
                 }
                 self.introduce(peer, from, VERSIONS.1, body)?;

@@ -160,6 +160,7 @@ impl<T: Transport> Context<T> {
             };
             gathered
         } else if len - done <= limits.max_body && in_flight != 0 {
+            self.trace_step("stall", "gathered reply");
             return Err(Halt::Wait);
         } else {
             self.send_built(link, header, (len - done).min(limits.max_body), true, |slot| {

@@ -174,6 +174,7 @@ impl<T: Transport> Context<T> {
             Obstacle::Refused(refusal) => return Err(refusal.into()),
             Obstacle::Unable => self.requests[request].work.by_frames = true,
         }
+        self.trace_step("remote", "fell back to frames");
         Ok(Flow::Again)
     }
 
@@ -181,6 +182,7 @@ impl<T: Transport> Context<T> {
         let operation = &self.requests[request];
         let (peer, work) = (operation.peer(), &operation.work);
         if work.slot.is_some() && work.parts > 1 {
+            self.trace_step("stall", "notification");
             return Err(Halt::Wait);
         }
         if !self.peers[peer].allowance.available.covers(Credit::HEADER) {
