@@ -4,7 +4,7 @@
 
 use spinwire_core::Error;
 use spinwire_core::datagram::Storage;
-use spinwire_linux::Shortage;
+use spinwire_linux::{Mapping, Shortage};
 
 use crate::system::system;
 
@@ -19,12 +19,21 @@ unsafe impl Storage for Heap {
         let mut array = Vec::new();
         array.try_reserve_exact(len).map_err(|_| {
             let wanted = len.saturating_mul(size_of::<T>());
-            let is_limited = Shortage::AddressSpace.limit().is_some();
-            let kind = if is_limited { Shortage::AddressSpace } else { Shortage::Available };
-            system(spinwire_linux::Error::shortage(wanted, kind))
+            // The allocator does not say which limit it met, but the kernel does.
+            let cause = Mapping::private(wanted).err();
+            system(cause.unwrap_or_else(|| spinwire_linux::Error::shortage(wanted, likely_limit())))
         })?;
         // Otherwise zeros would be left to the kernel, and to a page fault on the data path.
         std::hint::black_box(&mut array).extend((0..len).map(element));
         Ok(array)
+    }
+}
+
+/// The allocator asks for a little more than it was asked for, and so may fail where a mapping does not.
+fn likely_limit() -> Shortage {
+    if Shortage::AddressSpace.limit().is_some() {
+        Shortage::AddressSpace
+    } else {
+        Shortage::Available
     }
 }

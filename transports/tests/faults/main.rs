@@ -7,9 +7,17 @@
 mod support;
 
 mod closing;
+mod copies;
 mod crashes;
+mod crowds;
 mod descriptors;
 mod examples;
+mod forks;
+mod huge;
+mod namespaces;
+mod quiet;
 mod restarts;
+mod shortage;
 mod sleeping;
+mod soak;
 mod steps;

@@ -70,10 +70,7 @@ impl Part {
     }
 
     fn memory(&self, node: &mut Node, seed: u64) -> Buffer {
-        let mut buffer = match self.case.shareable {
-            true => node.allocate_shared(self.len).unwrap(),
-            false => Buffer::zeroed(self.len),
-        };
+        let mut buffer = node.memory(self.case.shareable, self.len);
         stream::fill(seed, &mut buffer);
         buffer
     }
@@ -90,13 +87,12 @@ impl Part {
             let room = self.memory(node, 0);
             self.operations.push(node.recv_tagged(Match::tag(tag).from(self.peer), room).unwrap());
         }
-        node.key(region).unwrap().to_bytes().map(|byte| byte.to_string()).join(" ")
+        key_text(node.key(region).unwrap())
     }
 
     /// The peer may be dead already, so each call may be refused.
     fn initiate(&mut self, node: &mut Node, key: &str) -> Result<(), Error> {
-        let key: Vec<u8> = key.split(' ').map(|byte| byte.parse().unwrap()).collect();
-        let (key, peer, data) = (Key::from_bytes(&key)?, self.peer, self.memory(node, DATA));
+        let (key, peer, data) = (parse_key(key), self.peer, self.memory(node, DATA));
         self.operations.push(match self.case.protocol {
             Protocol::Fragments | Protocol::Rendezvous => node.send_tagged(peer, DATA, data)?,
             Protocol::Synchronous => node.send_tagged(peer, Tag::new(DATA).synchronous(), data)?,

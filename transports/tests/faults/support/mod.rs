@@ -2,17 +2,18 @@
 
 pub mod node;
 pub mod process;
+pub mod seccomp;
 pub mod stream;
 pub mod system;
 
 use std::time::Duration;
 
-pub use node::{Node, builder, serve};
+pub use node::{Node, builder, key_text, parse_key, serve};
 pub use process::{Child, Parent};
 pub use spinwire::TransportKind::{self, Rc, Shm, Tcp, Ud, Udp};
 pub use spinwire::{
-    Access, Address, Atomic, Buffer, Connect, Endpoint, Error, EventKind, HeapBuffer, Key, Match,
-    Name, Posted, Tag,
+    Access, Address, Atomic, Buffer, Connect, Endpoint, Error, EventKind, HeapBuffer, Hold, Key,
+    Match, Name, Posted, Tag,
 };
 pub use stream::{Stream, content, is_content};
 

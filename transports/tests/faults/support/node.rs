@@ -78,6 +78,10 @@ impl Node {
         Self { worker: builder.build().unwrap(), seen: Seen::default(), idle_passes: 0 }
     }
 
+    pub fn memory(&mut self, is_shareable: bool, len: usize) -> Buffer {
+        if is_shareable { self.allocate_shared(len).unwrap() } else { Buffer::zeroed(len) }
+    }
+
     /// Makes one pass, and gives the processor away if there has been no work for a while.
     pub fn pass(&mut self) -> usize {
         let work = self.worker.progress(&mut self.seen);
@@ -247,6 +251,15 @@ impl Node {
         let peers: Vec<_> = self.endpoints().take(4).map(|peer| self.endpoint_info(peer)).collect();
         format!("{:?} {peers:?}", self.stats())
     }
+}
+
+/// A key as a line of text.
+pub fn key_text(key: Key) -> String {
+    key.to_bytes().map(|byte| byte.to_string()).join(" ")
+}
+
+pub fn parse_key(text: &str) -> Key {
+    Key::from_bytes(&text.split(' ').map(|byte| byte.parse().unwrap()).collect::<Vec<_>>()).unwrap()
 }
 
 /// A child's role: connects, and keeps up checked traffic until the endpoint ends.

@@ -191,6 +191,19 @@ pub fn crash() -> ! {
     unreachable!()
 }
 
+/// Stops this process after `delay`, wherever it is by then.
+pub fn stop_after(delay: Duration) {
+    // SAFETY: zero is a valid value of these plain C types, and the pointers are to locals.
+    unsafe {
+        let (mut event, mut times, mut timer): (libc::sigevent, libc::itimerspec, libc::timer_t) =
+            std::mem::zeroed();
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, libc::SIGSTOP);
+        times.it_value.tv_nsec = delay.subsec_nanos().max(1).into();
+        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut timer), 0);
+        assert_eq!(libc::timer_settime(timer, 0, &raw const times, std::ptr::null_mut()), 0);
+    }
+}
+
 impl Deref for Child {
     type Target = Line;
 

@@ -43,7 +43,8 @@ fn length(number: u64) -> usize {
     LENGTHS[Random(number).below(LENGTHS.len() as u64) as usize]
 }
 
-/// Shareable memory for one number in three, and heap memory for the others.
+/// Shareable memory for one number in three, and heap memory for the others, or if there is no
+/// descriptor left for a segment.
 fn memory(node: &mut Node, number: u64, len: usize) -> Buffer {
     let shared = number.is_multiple_of(3).then(|| node.allocate_shared(len).ok()).flatten();
     shared.unwrap_or_else(|| Buffer::zeroed(len))

@@ -1,5 +1,7 @@
 //! What this process holds, and limits on it.
 
+#![allow(unsafe_code)]
+
 use std::fs;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -24,4 +26,14 @@ pub fn status(field: &str) -> u64 {
 pub fn limit(resource: Resource, value: Option<u64>) {
     let maximum = getrlimit(resource).maximum;
     setrlimit(resource, Rlimit { current: value.or(maximum), maximum }).unwrap();
+}
+
+/// The memory in use, shared or not, without what the allocator merely keeps for later.
+pub fn memory_kib() -> u64 {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it only gives free memory back to the kernel.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+    status("RssAnon") + status("RssShmem")
 }
