@@ -101,6 +101,7 @@ impl Identity {
         match heard {
             Err(OTHER_USER) => refuse(socket, Verdict::OtherUser),
             Err(Error::Version { .. }) => refuse(socket, Verdict::OtherVersion),
+            Err(Error::OutOfMemory { .. }) => refuse(socket, Verdict::NoMemory),
             _ => {}
         }
         Ok(heard?.map(|(hello, _)| hello))
