@@ -225,6 +225,8 @@ extern "C" fn note_call(_: i32, info: *mut libc::siginfo_t, context: *mut libc::
     }
     match number.into() {
         libc::SYS_epoll_pwait => drop(HOUSEKEEPING_CALLS.fetch_add(1, Relaxed)),
+        #[cfg(target_arch = "x86_64")]
+        libc::SYS_epoll_wait => drop(HOUSEKEEPING_CALLS.fetch_add(1, Relaxed)),
         other => OTHER_CALL.store(other, Relaxed),
     }
 }
@@ -243,9 +245,10 @@ fn housekeeping_rate(parent: &Parent, housekeeping: Option<Duration>) -> f64 {
         libc::SYS_exit_group,
     ];
     let mut side = Side::new(builder(Shm).housekeeping(housekeeping), parent, true);
-    // The first use of a shareable segment maps it.
+    // The first use of a shareable segment passes it to the peer, whose housekeeping maps it.
     side.exercise();
     side.meet(parent);
+    side.worker.housekeep();
     // SAFETY: zero is a valid `sigaction`, and the handler has the signature that its flag states.
     unsafe {
         let mut action = std::mem::zeroed::<libc::sigaction>();

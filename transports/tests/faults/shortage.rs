@@ -11,8 +11,8 @@ use crate::support::*;
 tests!([shm tcp udp]
     too_little_address_space_at_the_start_is_an_error_with_size_and_limit,
     too_little_address_space_for_a_peer_refuses_only_that_peer,
+    too_little_lockable_memory_is_an_error_with_size_and_limit,
 );
-tests!(too_little_lockable_memory_is_an_error_with_size_and_limit);
 tests!([shm] too_little_shared_memory_is_an_error_with_size_and_limit);
 
 const STEP_BYTES: usize = 32 << 10;
