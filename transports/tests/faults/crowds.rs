@@ -84,7 +84,7 @@ fn target(kind: TransportKind) -> Builder {
 
 /// The setting that the manual gives for many peers.
 fn frugal(kind: TransportKind) -> Builder {
-    let builder = target(kind).peers(1000).credit_messages(64).credit_bytes(32 << 10);
+    let builder = target(kind).peers(1000).credit_messages(64).credit_bytes(16 << 10);
     builder.ring_slots(32).ring_bytes(8 << 10)
 }
 
