@@ -139,3 +139,21 @@ pub fn domain(hints: fi_domain_attr, api_version: u32) -> Option<fi_domain_attr>
         tclass: 0,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn capability_that_changes_matching_is_on_only_if_asked_for() {
+        assert_eq!(capabilities(FI_TAGGED), Some(FI_TAGGED | DIRECTIONS | REACH));
+        assert_eq!(capabilities(FI_RECV | FI_SOURCE), Some(KINDS | FI_RECV | FI_SOURCE | REACH));
+        assert_eq!(capabilities(0).map(|all| all & RECEIVE_ONLY), Some(RECEIVE_ONLY));
+    }
+
+    #[test]
+    fn any_capability_that_is_not_offered_finds_no_match() {
+        let matched = (0..64).filter(|bit| capabilities(FI_MSG | 1 << bit).is_some());
+        assert_eq!(matched.collect::<Vec<_>>(), [1, 3, 10, 11, 17, 51, 52, 57, 59]);
+    }
+}
