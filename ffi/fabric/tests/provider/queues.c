@@ -146,3 +146,32 @@ TEST(close_drops_outstanding_operations_silently) {
     OK(fi_close(&b->cq->fid));
     OK(fi_close(&b->av->fid));
 }
+
+/* Makes one node progress for at least this long, in passes that are slow enough to accept peers. */
+static void drive(struct node *node, int milliseconds) {
+    for (int i = 0; i < milliseconds; i++) {
+        fi_cq_read(node->cq, NULL, 0);
+        usleep(1000);
+    }
+}
+
+/* A rank may post a send and then compute for longer than a connection may stay silent. */
+TEST(connection_survives_a_long_pause_at_each_of_its_steps) {
+    enum { STEPS = 4 };
+    OK(setenv("SPINWIRE_GREETING_TIMEOUT", "500ms", 1));
+    for (int awake = 0; awake < 2; awake++) {
+        struct node *pairs[STEPS][2];
+        for (int i = 0; i < STEPS; i++) {
+            open_pair(&pairs[i][0], &pairs[i][1], (struct options){0});
+            OK(receive_with(pairs[i][1], FI_TAGGED, 8, NULL, 0));
+            OK(send_with(pairs[i][0], FI_TAGGED, 8, NULL, 0));
+            for (int step = 0; step < i; step++) drive(pairs[i][step % 2], 4);
+        }
+        for (int turn = 0; turn < 700; turn++) drive(pairs[turn % STEPS][awake], 1);
+        for (int i = 0; i < STEPS; i++) {
+            next(pairs[i][0]);
+            EQUAL(next(pairs[i][1]).len, 8);
+        }
+        for (int i = 0; i < 2 * STEPS; i++) close_node(pairs[i / 2][i % 2]);
+    }
+}
