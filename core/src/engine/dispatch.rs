@@ -148,6 +148,7 @@ impl<T: Transport> Context<T> {
 
     #[inline]
     pub(crate) fn schedule(&mut self, peer: u32, lane: Lane) {
+        self.stopped -= Pollers::SENDS;
         if self.peers[peer].is_open() && !self.sends.elements(lane.group(peer)).is_empty() {
             self.sends.schedule(lane.group(peer));
             self.pollers |= Pollers::SENDS;
@@ -229,7 +230,7 @@ impl<T: Transport> Context<T> {
         self.copied = false;
         while let Some(turn) = self.sends.next(&mut budget) {
             let step = self.step(turn.element);
-            let answer = self.account(step, &mut work);
+            let answer = self.account(Pollers::SENDS, step, &mut work);
             self.sends.answer(&mut self.requests, &mut budget, turn, answer);
             match answer {
                 Answer::Remove => {
@@ -261,7 +262,7 @@ impl<T: Transport> Context<T> {
         let mut budget = self.replies.begin(TURNS);
         while let Some(turn) = self.replies.next(&mut budget) {
             let step = self.step_reply(turn.element);
-            let answer = self.account(step, &mut work);
+            let answer = self.account(Pollers::REPLIES, step, &mut work);
             self.replies.answer(&mut self.store.records, &mut budget, turn, answer);
             if answer == Answer::Remove {
                 self.free_record(turn.element);
@@ -273,10 +274,10 @@ impl<T: Transport> Context<T> {
     }
 
     #[inline]
-    fn account(&mut self, step: Step, work: &mut usize) -> Answer {
+    fn account(&mut self, dispatcher: Pollers, step: Step, work: &mut usize) -> Answer {
         let answer = answer_to(step);
         *work += usize::from(matches!(answer, Answer::Remove | Answer::NextGroup));
-        self.transport_full |= answer == Answer::Stop;
+        self.stopped.set(dispatcher, answer == Answer::Stop);
         self.trace_step("arbiter", answer.name());
         answer
     }

@@ -64,8 +64,8 @@ pub struct Context<T: Transport, Unsized: ?Sized = [()]> {
     pub(crate) replies: Arbiter<RECORD_QUEUE>,
     /// Set by a step that copied a whole pass's worth of data.
     pub(crate) copied: bool,
-    /// The last dispatch ended because the whole transport was full.
-    pub(crate) transport_full: bool,
+    /// The dispatchers that a full transport has stopped, and whose queues are as they were then.
+    pub(crate) stopped: Pollers,
     pub(crate) slow_path: SlowPath,
     /// Peers with something to tell the handler.
     pub(crate) attention: List,
@@ -137,7 +137,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             attention: List::default(),
             strangers: List::default(),
             copied: false,
-            transport_full: false,
+            stopped: Pollers::empty(),
             lent: None,
             past_traffic: Traffic::default(),
             unknown_messages: 0,

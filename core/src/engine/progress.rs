@@ -49,7 +49,7 @@ impl<T: Transport> Context<T> {
     #[inline(never)]
     fn run_own_pollers(&mut self) -> usize {
         let mut work = 0;
-        self.transport_full = false;
+        self.stopped = Pollers::empty();
         if self.pollers.contains(Pollers::REPLIES) {
             work += self.dispatch_replies();
         }

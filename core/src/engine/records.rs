@@ -3,6 +3,7 @@
 use super::{Context, Flow, Step};
 use crate::{
     Error,
+    callbacks::Pollers,
     credit::Credit,
     store::{Content, Place, Record},
     transport::Transport,
@@ -63,7 +64,10 @@ impl<T: Transport> Context<T> {
             Place::Loose | Place::Kept => {}
             Place::Unexpected => self.store.unexpected.remove(record),
             Place::Inbox => self.peers[peer].inbox.remove(&mut self.store.records, record),
-            Place::Replies => self.replies.remove(&mut self.store.records, peer, record),
+            Place::Replies => {
+                self.stopped -= Pollers::REPLIES;
+                self.replies.remove(&mut self.store.records, peer, record)
+            }
         }
     }
 

@@ -77,8 +77,7 @@ impl<T: Transport> Context<T> {
 
     /// Prepares to sleep, unless there is work. What only a handler can take counts if `shown`.
     pub(crate) fn arm(&mut self, shown: bool) -> bool {
-        let sending =
-            self.pollers.intersects(Pollers::SENDS | Pollers::REPLIES) && !self.transport_full;
+        let sending = (self.pollers - self.stopped).intersects(Pollers::SENDS | Pollers::REPLIES);
         let showing = shown && !(self.completed.is_empty() && self.attention.is_empty());
         if sending || showing || self.slow_path.has_ready() {
             return false;
