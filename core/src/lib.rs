@@ -8,6 +8,9 @@
 
 #![cfg_attr(not(test), no_std)]
 
+#[macro_use]
+mod example;
+
 mod access;
 mod address;
 mod api;

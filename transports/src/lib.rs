@@ -1,4 +1,20 @@
 //! A busy-polling communication engine for trading loops and HPC runtimes.
+//!
+//! Build a [`Worker`], connect it to peers, and call [`Worker::progress`] in a loop. Nothing happens
+//! between calls: there is no thread and no signal handler, and traffic allocates nothing.
+//!
+//! | To | See |
+//! |---|---|
+//! | Choose limits and transports | [`Builder`] |
+//! | Connect | [`connect`](spinwire_core::Context::connect), [`listen`](spinwire_core::Context::listen) |
+//! | Send to a [`Handler`] | [`try_send`](spinwire_core::Context::try_send), [`send`](spinwire_core::Context::send) |
+//! | Match by tag | [`send_tagged`](spinwire_core::Context::send_tagged), [`recv_tagged`](spinwire_core::Context::recv_tagged) |
+//! | Reach a peer's memory | [`register`](spinwire_core::Context::register), [`put`](spinwire_core::Context::put), [`flush`](spinwire_core::Context::flush) |
+//! | Use borrowed memory | [`Worker::scope`] |
+//! | Sleep | [`Worker::wait`], [`Worker::arm`] |
+//! | Work from other threads | [`Poster`], [`Waker`], [`SharedWorker`] |
+//!
+//! The repository's `docs/guide.md` walks through each.
 
 mod api;
 #[cfg(feature = "conformance")]

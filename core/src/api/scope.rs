@@ -179,6 +179,9 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
     }
 
     /// Makes progress until an operation has ended. Its failure is an error, as is the deadline.
+    ///
+    /// There is no buffer to give back, so a failure comes without its completion. For the tag and
+    /// source of a truncated message, use [`test`](Self::test).
     pub fn wait(&mut self, operation: Scoped) -> Result<Completion, Error> {
         let request = self.index(operation)?;
         let complete =

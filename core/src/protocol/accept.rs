@@ -38,6 +38,17 @@ impl<T: Transport> Drop for Hearing<'_, T> {
 
 impl<T: Transport> Context<T> {
     /// Takes requests to connect under `name`, and shows each to the handler.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let name = format!("orders-{}", std::process::id()).parse()?;
+    /// let listener = worker.listen(&name)?;
+    /// assert_eq!(worker.listener_name(listener)?, name);
+    ///
+    /// let mut client = Worker::new()?;
+    /// client.connect_with(Connect::listener(name).retry_for(patience))?;
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn listen(&mut self, name: &T::Name) -> Result<Listener, Error> {
         let (handle, _) = self.listeners.take().ok_or(Error::Exhausted(Resource::Listener))?;
         let bound = self

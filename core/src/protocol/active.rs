@@ -15,6 +15,16 @@ impl<T: Transport> Context<T> {
     /// It is refused with [`Error::Full`] while the link is full, credit is short or an earlier
     /// send is queued; [`Writable`](crate::EventKind::Writable) follows. It is refused with
     /// [`Error::TooLong`] above the endpoint's `immediate_limit`.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let quote = Active::new(1).header(b"ACME")?;
+    /// while let Err(Error::Full) = worker.try_send(peer, quote, b"101.25") {
+    ///     worker.progress(&mut Hold);
+    /// }
+    /// assert_eq!(worker.stats().traffic.bytes_sent, 6);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn try_send(
         &mut self,
@@ -30,6 +40,16 @@ impl<T: Transport> Context<T> {
     ///
     /// It gets `len` bytes, 8-byte aligned and holding earlier traffic of this link, and returns how
     /// many it used, or an error that sends nothing.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// worker.try_send_with(peer, 1, 64, |slot| {
+    ///     slot[..8].copy_from_slice(&101.25f64.to_le_bytes());
+    ///     Ok(8)
+    /// })?;
+    /// assert_eq!(worker.stats().traffic.bytes_sent, 8);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn try_send_with(
         &mut self,
@@ -46,6 +66,21 @@ impl<T: Transport> Context<T> {
     ///
     /// One above the peer's `lent_bytes` limit completes once the peer has fetched it, or with
     /// [`Error::Declined`].
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// struct Fetcher;
+    /// impl Handler for Fetcher {
+    ///     fn on_message(&mut self, cx: &mut Context, message: Message<'_>) {
+    ///         let room = Buffer::zeroed(message.data_len());
+    ///         let kept = cx.keep(message).unwrap();
+    ///         let _ = cx.fetch(kept, room).unwrap();
+    ///     }
+    /// }
+    /// let sending = worker.send(peer, 1, Buffer::zeroed(1 << 20))?;
+    /// worker.wait_for(&mut Fetcher, sending, patience)?.checked()?;
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn send(
         &mut self,

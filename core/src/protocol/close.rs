@@ -37,6 +37,14 @@ impl<T: Transport> Context<T> {
     ///
     /// From now on the endpoint takes no operation and gives no event, and its messages are
     /// discarded, whether they are stored or still to come.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let closing = worker.close(peer, patience)?;
+    /// worker.wait_for(&mut Hold, closing, Duration::MAX)?.checked()?;
+    /// assert!(worker.endpoint_info(peer).is_err());
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn close(&mut self, peer: Endpoint, timeout: Duration) -> Result<Posted, Error> {
         let index = peer.0.index();
         if let State::Ended(error) = self.peer(peer)?.state {

@@ -53,6 +53,16 @@ impl<T: Transport> Context<T> {
     /// Sends a tagged message of any length, after all earlier sends on this endpoint.
     ///
     /// Completion gives the buffer back. A long message completes only once it has been received.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let sending = worker.send_tagged(peer, Tag::new(7).synchronous(), Buffer::copy_of(b"ping"))?;
+    /// assert!(sending.request().is_some(), "no receive has matched it yet");
+    /// let _ = worker.recv_tagged(7, Buffer::zeroed(4))?;
+    /// let buffer = worker.wait_for(&mut Hold, sending, patience)?.checked()?.buffer;
+    /// assert_eq!(*buffer, *b"ping");
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn send_tagged(
         &mut self,
@@ -67,6 +77,15 @@ impl<T: Transport> Context<T> {
     /// Receives the earliest tagged message that matches, now or when it comes.
     ///
     /// A message that is longer than the buffer fills it, and completes with [`Error::Truncated`].
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let receiving = worker.recv_tagged(Match::tag(0x10).mask(0xf0).from(peer), Buffer::zeroed(64))?;
+    /// worker.try_send_tagged(peer, 0x17, b"hello")?;
+    /// let received = worker.wait_for(&mut Hold, receiving, patience)?.checked()?;
+    /// assert_eq!((received.tag, received.data()), (0x17, &b"hello"[..]));
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn recv_tagged(
         &mut self,

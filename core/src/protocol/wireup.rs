@@ -64,6 +64,13 @@ impl<T: Transport> Context<T> {
     /// Sends that queue may follow immediately. [`Connected`](crate::EventKind::Connected) or
     /// [`Failed`](crate::EventKind::Failed) follows as an event. Connecting again, or from both
     /// sides at once, gives the same endpoint.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let text = worker.address().to_string();
+    /// assert_eq!(worker.connect(&text.parse()?)?, peer);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn connect(&mut self, address: &Address) -> Result<Endpoint, Error> {
         self.connect_with(Connect::address(address))
     }

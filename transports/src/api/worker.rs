@@ -26,6 +26,14 @@ pub struct Worker<T: Transport = Transports> {
 
 impl Worker {
     /// A builder with the defaults, as the `SPINWIRE_*` environment variables have changed them.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use spinwire::*;
+    /// let worker = Worker::builder().peers(8).transports([TransportKind::Shm]).build()?;
+    /// assert_eq!(worker.limits().peers, 8);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn builder() -> Builder {
         Builder::from_environment()
     }
@@ -61,6 +69,25 @@ impl<T: Transport> Worker<T> {
     }
 
     /// Does a bounded amount of whatever there is to do, and returns how much: zero when idle.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use spinwire::*;
+    /// struct Watcher(Option<EventKind>);
+    /// impl Handler for Watcher {
+    ///     fn on_event(&mut self, _: &mut Context, event: Event) {
+    ///         self.0 = Some(event.kind);
+    ///     }
+    /// }
+    /// let (mut worker, mut watcher) = (Worker::new()?, Watcher(None));
+    /// let address = worker.address();
+    /// worker.connect(&address)?;
+    /// while watcher.0.is_none() {
+    ///     worker.progress(&mut watcher);
+    /// }
+    /// assert_eq!(watcher.0, Some(EventKind::Connected));
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline]
     pub fn progress(&mut self, handler: &mut (impl Handler<T> + ?Sized)) -> usize {
         let (core, mut handler) = self.split(handler);
@@ -70,6 +97,16 @@ impl<T: Transport> Worker<T> {
     /// Makes progress until a pass does some work or a [`Waker`] signals, and says whether that
     /// happened within `timeout`. A worker that [may sleep](Builder::may_sleep) does so meanwhile;
     /// any other spins.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use spinwire::*;
+    /// let mut worker = Worker::builder().may_sleep(true).build()?;
+    /// let waker = worker.waker();
+    /// std::thread::spawn(move || waker.wake());
+    /// assert!(worker.wait(&mut Hold, Duration::from_secs(60)));
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn wait(&mut self, handler: &mut (impl Handler<T> + ?Sized), timeout: Duration) -> bool {
         let (core, mut handler) = self.split(handler);
         core.wait(&mut handler, timeout)
@@ -94,6 +131,25 @@ impl<T: Transport> Worker<T> {
     /// fails the endpoints that still use its memory with [`Error::Timeout`]. It returns the body's
     /// error, or else the first of an operation that was not waited for, other than a receive that
     /// never matched.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use spinwire::*;
+    /// let mut worker = Worker::new()?;
+    /// let address = worker.address();
+    /// let peer = worker.connect(&address)?;
+    ///
+    /// let mut joined = [0u8; 9];
+    /// let mut parts: [&[u8]; 2] = [b"head ", b"tail"];
+    /// let mut list = Slices::new(&mut parts);
+    /// let received = worker.scope(&mut Hold, Duration::from_secs(60), |scope| {
+    ///     scope.send_tagged(peer, 7, &mut list)?;
+    ///     let receive = scope.recv_tagged(7, &mut joined)?;
+    ///     scope.wait(receive)
+    /// })?;
+    /// assert_eq!(&joined[..received.len], b"head tail");
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn scope<'data, R>(
         &mut self,
         handler: &mut (impl Handler<T> + ?Sized),

@@ -26,6 +26,15 @@ impl<T: Transport> Context<T> {
     }
 
     /// Updates a word in a peer's region, and completes with its earlier value in `fetched`.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let region = worker.register(Buffer::copy_of(&40u64), Access::ATOMIC)?;
+    /// let key = worker.key(region)?;
+    /// let adding = worker.fetch_atomic(peer, &key, 0, Atomic::Add(2u64))?;
+    /// assert_eq!(worker.wait_for(&mut Hold, adding, patience)?.checked()?.fetched, 40);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn fetch_atomic<W: Word>(
         &mut self,
         peer: Endpoint,

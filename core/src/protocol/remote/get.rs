@@ -38,6 +38,15 @@ impl Operation {
 /// The initiator.
 impl<T: Transport> Context<T> {
     /// Fills a buffer from a peer's region. Any offset and length works.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let region = worker.register(Buffer::copy_of(b"remote memory"), Access::READ)?;
+    /// let key = worker.key(region)?;
+    /// let getting = worker.get(peer, &key, 7, Buffer::zeroed(6))?;
+    /// assert_eq!(worker.wait_for(&mut Hold, getting, patience)?.checked()?.data(), b"memory");
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn get(
         &mut self,
         peer: Endpoint,

@@ -30,6 +30,20 @@ impl<T: Transport> Context<T> {
 
     /// Writes a buffer to a peer's region. Completion only gives the buffer back: it takes a
     /// [`flush`](Self::flush) to know that the data is there, or that the key was stale.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let region = worker.register(Buffer::zeroed(64), Access::WRITE)?;
+    /// let key = worker.key(region)?;
+    /// let _ = worker.put(peer, &key, 8, Buffer::copy_of(b"halo"))?;
+    /// let flushing = worker.flush(peer)?;
+    /// worker.wait_for(&mut Hold, flushing, patience)?.checked()?;
+    ///
+    /// let mut seen = [0; 4];
+    /// worker.read_region(region, 8, &mut seen)?;
+    /// assert_eq!(seen, *b"halo");
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     #[inline(always)]
     pub fn put(
         &mut self,
