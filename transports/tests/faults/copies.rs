@@ -9,7 +9,10 @@ use std::time::{Duration, Instant};
 use crate::support::process::{eventually, stop_after};
 use crate::support::*;
 
-tests!([shm] large_messages_arrive_whole_when_cross_process_copy_is_denied);
+tests!([shm]
+    large_messages_arrive_whole_when_cross_process_copy_is_denied,
+    stopped_sender_does_not_hold_up_a_staged_copy,
+);
 tests!(
     receive_buffer_is_untouched_once_it_is_back,
     scoped_receive_is_untouched_after_the_scope,
@@ -108,7 +111,8 @@ enum Exit {
 
 /// Leaves a receive while its sender is stopped. Says whether the buffer had to be held back.
 fn leave_receive(kind: TransportKind, memory: &mut [u8], exit: Exit, continues: bool) -> bool {
-    let mut node = Node::new(kind);
+    // A worker that may sleep has no staging ring, so a local sender writes its buffer directly.
+    let mut node = Node::with(builder(kind).may_sleep(true));
     let (child, peer) = node.invite(kind, send_and_stop);
     node.until_some(|node| node.probe(1).unwrap());
     IS_BACK.store(false, Relaxed);
@@ -156,6 +160,22 @@ fn receive_buffer_is_untouched_once_it_is_back(kind: TransportKind) {
             }
         }
     }
+}
+
+fn stopped_sender_does_not_hold_up_a_staged_copy(kind: TransportKind) {
+    let mut node = Node::new(kind);
+    let (child, peer) = node.invite(kind, send_and_stop);
+    node.until_some(|node| node.probe(1).unwrap());
+    let receive = node.recv_tagged(1, Buffer::zeroed(length(kind))).unwrap();
+    child.tell("copy");
+    node.until(|_| child.is_stopped());
+    let mut memory = node.finish(receive).checked().unwrap().buffer;
+    assert!(is_content(1, length(kind), &memory));
+    memory.fill(POISON);
+    node.release(peer).unwrap();
+    dismiss(child, true);
+    node.assert_drained();
+    assert!(is_poisoned(&memory));
 }
 
 fn scoped_receive_is_untouched_after_the_scope(kind: TransportKind) {

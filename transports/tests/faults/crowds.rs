@@ -9,6 +9,7 @@ use crate::support::*;
 tests!(five_hundred_peers_connect_while_the_target_is_not_polling);
 tests!([shm tcp udp]
     default_worker_takes_16_mib_and_256_peers_of_1_mib_each,
+    #[ignore = "needs 2,100 descriptors and 1 GiB of memory"]
     frugal_worker_holds_1000_peers_in_128_mib,
 );
 
