@@ -28,7 +28,7 @@ fn random_kills_and_stops_cause_no_hang_wrong_byte_or_leak() {
             hub.stops, hub.traffic.checked
         );
         println!("descriptors, mappings and KiB: {early:?} after a third, {late:?} at the end");
-        assert!((late.0, late.1) <= (early.0, early.1) && late.2 <= early.2 + 512);
+        assert!(late.0 <= early.0 && late.1 <= early.1 && late.2 <= early.2 + 512);
     });
 }
 
@@ -156,8 +156,8 @@ impl Hub {
         members.iter_mut().for_each(Child::kill);
         self.traffic.until(|_, streams| streams.is_empty());
         self.traffic.node.assert_drained();
-        // Housekeeping frees the shareable segments that have fallen empty.
-        self.traffic.node.run_for(millis(20), |_| {});
+        // Each housekeeping frees one of the shareable segments that have fallen empty.
+        (0..100).for_each(|_| self.traffic.node.housekeep());
         drop(members);
         (descriptors(), shared_mappings(), memory_kib())
     }
