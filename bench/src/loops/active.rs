@@ -28,9 +28,15 @@ impl<const IMMEDIATE: bool> Half for Sender<IMMEDIATE> {
         let id = Active::new(DATA_ID).more(self.window.position() < self.batch);
         if IMMEDIATE {
             let bytes = &*self.window.lend();
-            side.insist(|worker, peer| worker.try_send(peer, id, bytes))
+            side.insist(
+                #[inline(always)]
+                |worker, peer| worker.try_send(peer, id, bytes),
+            )
         } else {
-            self.window.outgoing(side)?.post(|data| side.worker.send(side.peer, id, data))
+            self.window.outgoing(side)?.post(
+                #[inline(always)]
+                |data| side.worker.send(side.peer, id, data),
+            )
         }
     }
 
@@ -83,7 +89,10 @@ impl Half for Receiver {
         self.arrived -= 1;
         if let Some(kept) = self.kept.pop_front() {
             side.handled.append(&mut self.completions);
-            self.window.incoming(side)?.post(|buffer| side.worker.fetch(kept, buffer))?;
+            self.window.incoming(side)?.post(
+                #[inline(always)]
+                |buffer| side.worker.fetch(kept, buffer),
+            )?;
         }
         self.failure.take().map_or(Ok(()), Err)
     }

@@ -35,10 +35,14 @@ impl<S: Half, R: Half> Loop for PingPong<S, R> {
     fn run(&mut self, side: &mut Side, count: u64) -> Result {
         let Self(sender, receiver) = self;
         match side.role {
-            Role::Leader => repeat(count, || sender.once(side).and_then(|()| receiver.once(side))),
-            Role::Follower => {
-                repeat(count, || receiver.once(side).and_then(|()| sender.once(side)))
-            }
+            Role::Leader => repeat(count, || {
+                sender.once(side)?;
+                receiver.once(side)
+            }),
+            Role::Follower => repeat(count, || {
+                receiver.once(side)?;
+                sender.once(side)
+            }),
             Role::Both => repeat(count, || {
                 sender.post(side)?;
                 receiver.once(side)?;
@@ -69,9 +73,10 @@ impl<S: Half, R: Half> Loop for Stream<S, R> {
         match self {
             Self::Sending(sender) => repeat(count, || sender.post(side)),
             Self::Receiving(receiver) => repeat(count, || receiver.post(side)),
-            Self::Both(sender, receiver) => {
-                repeat(count, || sender.post(side).and_then(|()| receiver.post(side)))
-            }
+            Self::Both(sender, receiver) => repeat(count, || {
+                sender.post(side)?;
+                receiver.post(side)
+            }),
         }
     }
 

@@ -82,11 +82,17 @@ impl PutPingPong {
         if self.immediate {
             let bytes = window.lend();
             mark(bytes);
-            side.insist(|worker, peer| worker.try_put(peer, key, 0, bytes))
+            side.insist(
+                #[inline(always)]
+                |worker, peer| worker.try_put(peer, key, 0, bytes),
+            )
         } else {
             let slot = window.outgoing(side)?;
             mark(&mut slot.buffer);
-            slot.post(|data| side.worker.put(side.peer, key, 0, data))?;
+            slot.post(
+                #[inline(always)]
+                |data| side.worker.put(side.peer, key, 0, data),
+            )?;
             slot.settle(side)
         }
     }
@@ -201,11 +207,17 @@ impl Transfers {
             (Role::Follower, _) => Ok(()),
             (_, true) => repeat(count, || {
                 let offset = (window.position() * size) as u64;
-                window.outgoing(side)?.post(|data| side.worker.put(side.peer, key, offset, data))
+                window.outgoing(side)?.post(
+                    #[inline(always)]
+                    |data| side.worker.put(side.peer, key, offset, data),
+                )
             }),
             (_, false) => repeat(count, || {
                 let offset = (window.position() * size) as u64;
-                window.incoming(side)?.post(|data| side.worker.get(side.peer, key, offset, data))
+                window.incoming(side)?.post(
+                    #[inline(always)]
+                    |data| side.worker.get(side.peer, key, offset, data),
+                )
             }),
         }
     }

@@ -28,10 +28,16 @@ impl<const IMMEDIATE: bool> Half for Sender<IMMEDIATE> {
         let tag = Tag::new(DATA_TAG).more(self.window.position() < self.batch);
         if IMMEDIATE {
             let bytes = &*self.window.lend();
-            side.insist(|worker, peer| worker.try_send_tagged(peer, tag, bytes))
+            side.insist(
+                #[inline(always)]
+                |worker, peer| worker.try_send_tagged(peer, tag, bytes),
+            )
         } else {
             let tag = if self.synchronous { tag.synchronous() } else { tag };
-            self.window.outgoing(side)?.post(|data| side.worker.send_tagged(side.peer, tag, data))
+            self.window.outgoing(side)?.post(
+                #[inline(always)]
+                |data| side.worker.send_tagged(side.peer, tag, data),
+            )
         }
     }
 
@@ -50,7 +56,10 @@ impl Half for Receiver {
 
     #[inline(always)]
     fn post(&mut self, side: &mut Side) -> Result {
-        self.0.incoming(side)?.post(|buffer| side.worker.recv_tagged(DATA_TAG, buffer))
+        self.0.incoming(side)?.post(
+            #[inline(always)]
+            |buffer| side.worker.recv_tagged(DATA_TAG, buffer),
+        )
     }
 
     #[inline(always)]
