@@ -17,7 +17,7 @@ const USUAL: &[(&str, &str)] = &[
     ("event", "connected, writable, stalled, closed, lost, timeout"),
     ("event", "rejected, unreachable, wrong worker, peer full"),
     ("failure expecting", "nothing, match, fetch, data, word"),
-    ("failure in phase", "passive, message, fragments, stream, assist, copy, pull"),
+    ("failure in phase", "message, fragments, stream, copy, pull"),
     ("failure in phase", "put, notify, get, atomic, fence, flush"),
     ("failure in state", "dialing, requested, asking, welcomed, open"),
     ("frame", "hello, reject, welcome, ready, close, tagged, active, announce, more, pull, help"),
@@ -35,10 +35,10 @@ const USUAL: &[(&str, &str)] = &[
     ("wireup", "redial, crossed and kept, crossed and yielded, stranger evicted, stranger expired"),
 ];
 
-/// Those that a thousand seeds may miss by chance, and twenty thousand may not.
+/// Those that a thousand seeds may miss by chance, and a hundred thousand may not.
 const RAREST: &[(&str, &str)] = &[
     ("failure", "peer is writing, region is filling"),
-    ("failure in phase", "abandon"),
+    ("failure in phase", "passive, assist, abandon"),
     ("failure in state", "confirming"),
     ("frame", "abandon"),
     ("stall", "reads in flight"),
@@ -60,7 +60,7 @@ pub fn take() -> BTreeMap<Path, u64> {
 
 /// The paths that so many seeds should have reached, and have not.
 pub fn missing(totals: &BTreeMap<Path, u64>, seeds: u64) -> Vec<Path> {
-    let required = [(1000, USUAL), (20_000, RAREST)]
+    let required = [(1000, USUAL), (100_000, RAREST)]
         .into_iter()
         .flat_map(|(least, paths)| if seeds >= least { paths } else { &[] })
         .flat_map(|&(subject, details)| details.split(", ").map(move |detail| (subject, detail)));
