@@ -52,11 +52,13 @@ pub(crate) struct Allowance {
     pub reply_slots: u32,
     /// Whether we have said, since that grant, that we are starved.
     pub complained: bool,
+    /// Whether a send has waited a pass, since that grant, for the next one.
+    pub paused: bool,
 }
 
 impl Allowance {
     pub fn new(available: Credit, reply_slots: u32) -> Self {
-        Self { available, granted: Credit::START, reply_slots, complained: false }
+        Self { available, granted: Credit::START, reply_slots, complained: false, paused: false }
     }
 
     #[inline(always)]
@@ -67,7 +69,7 @@ impl Allowance {
     pub fn grant(&mut self, total: Credit) {
         self.available = self.available.plus(total.minus(self.granted));
         self.granted = total;
-        self.complained = false;
+        (self.complained, self.paused) = (false, false);
     }
 }
 
@@ -88,6 +90,8 @@ pub(crate) struct Ledger {
 }
 
 impl Ledger {
+    const AT_ONCE: Credit = Credit { messages: 1, blocks: 1 };
+
     pub fn new(share: Credit) -> Self {
         let mut ledger = Self { share, granted: Credit::START, ..Self::default() };
         ledger.settle();
@@ -112,6 +116,11 @@ impl Ledger {
             || self.unreturned.blocks >= self.threshold.blocks
     }
 
+    /// Whether the peer has said, since our last grant, that it cannot go on.
+    pub fn is_stalled(&self) -> bool {
+        self.threshold == Self::AT_ONCE
+    }
+
     pub fn owes(&self) -> bool {
         self.unreturned != Credit::default()
     }
@@ -134,7 +143,7 @@ impl Ledger {
 
     /// Makes the next freed message due at once. Says whether this stall is news.
     pub fn stall(&mut self) -> bool {
-        self.threshold = Credit { messages: 1, blocks: 1 };
+        self.threshold = Self::AT_ONCE;
         !core::mem::replace(&mut self.reported, true)
     }
 

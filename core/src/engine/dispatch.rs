@@ -43,6 +43,8 @@ pub(crate) enum Flow {
     Again,
     /// It waits for the peer's copy, and lets those behind it go first.
     Yield,
+    /// It keeps its place, and is tried again once the next pass has read its frames.
+    Pause,
 }
 
 /// Why a step did nothing.
@@ -74,7 +76,7 @@ fn answer_to(step: Step) -> Answer {
     match step {
         Ok(Flow::Done) | Err(Halt::Failed(_)) => Answer::Remove,
         Ok(Flow::Again) => Answer::NextGroup,
-        Ok(Flow::Yield) => Answer::Reschedule,
+        Ok(Flow::Yield | Flow::Pause) => Answer::Reschedule,
         Err(Halt::Refused(Refusal::Link) | Halt::Wait) => Answer::Deschedule,
         Err(Halt::Refused(Refusal::Transport)) => Answer::Stop,
     }
@@ -238,11 +240,12 @@ impl<T: Transport> Context<T> {
                     self.stepped_last(turn.element);
                 }
                 Answer::Reschedule
-                    if self
-                        .sends
-                        .elements(turn.group)
-                        .after(&self.requests, turn.element)
-                        .is_some() =>
+                    if step == Ok(Flow::Yield)
+                        && self
+                            .sends
+                            .elements(turn.group)
+                            .after(&self.requests, turn.element)
+                            .is_some() =>
                 {
                     self.sends.remove(&mut self.requests, turn.group, turn.element);
                     self.sends.push(&mut self.requests, turn.group, turn.element);
@@ -276,7 +279,9 @@ impl<T: Transport> Context<T> {
     #[inline]
     fn account(&mut self, dispatcher: Pollers, step: Step, work: &mut usize) -> Answer {
         let answer = answer_to(step);
-        *work += usize::from(matches!(answer, Answer::Remove | Answer::NextGroup));
+        *work += usize::from(
+            matches!(answer, Answer::Remove | Answer::NextGroup) || step == Ok(Flow::Pause),
+        );
         self.stopped.set(dispatcher, answer == Answer::Stop);
         self.trace_step("arbiter", answer.name());
         answer

@@ -38,7 +38,9 @@ impl<T: Transport> Context<T> {
             Owed::WELCOME => self.send_welcome(peer),
             Owed::READY => self.send_ready(peer),
             Owed::GRANT => {
-                self.send_frame(peer, Frame::Grant(self.peers[peer].ledger.total()), false)?;
+                // Unless the peer waits for it, it can ride on a reply, or leave with the next pass.
+                let ledger = &self.peers[peer].ledger;
+                self.send_frame(peer, Frame::Grant(ledger.total()), !ledger.is_stalled())?;
                 self.peers[peer].ledger.settle();
                 Ok(())
             }
@@ -94,6 +96,7 @@ impl<T: Transport> Context<T> {
         } else if self.peers[peer].ledger.stall() && self.peers[peer].receiving {
             self.tell(peer, News::STALLED);
         }
+        self.transport.push();
         Ok(())
     }
 

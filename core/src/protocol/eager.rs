@@ -166,6 +166,12 @@ impl<T: Transport> Context<T> {
             // A handler is promised the data of a short message, and a store that grows will have room.
             let may_offer = !eager || (label.active.is_none() && !sizes.peer_grows);
             return if may_offer && available.covers(Credit::HEADER) {
+                // Where an offer costs system calls and a round trip, first see whether a grant is
+                // waiting to be read: a sender whose sends all end at once makes no progress.
+                let is_dear = eager && !sizes.link.delivers_on_commit;
+                if is_dear && !core::mem::replace(&mut self.peers[peer].allowance.paused, true) {
+                    return Ok(Flow::Pause);
+                }
                 self.send_offer(request)
             } else {
                 Err(self.starve(peer))

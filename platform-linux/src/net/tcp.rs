@@ -105,11 +105,6 @@ impl TcpStream {
         configure().map_err(Error::during("configure a TCP socket"))
     }
 
-    /// Picks a congestion control, if the system allows that one.
-    pub fn prefer_congestion_control(&self, name: &str) {
-        let _ = sockopt::set_tcp_congestion(&self.0, name);
-    }
-
     /// Writes some of `bytes`.
     #[inline]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {

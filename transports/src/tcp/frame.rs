@@ -20,8 +20,11 @@ pub(super) const HEAD_BYTES: usize = 8 + Header::BYTES;
 /// The longest body that is built in place and arrives in one piece: 8 KiB of data, and room for
 /// what protocols put before it.
 pub(super) const MAX_BODY: usize = 8 * 1024 + 128;
-/// The longest body of all. Other frames wait for at most this much.
-pub(super) const MAX_GATHERED: usize = 1 << 20;
+/// The longest body that is sent. Other frames wait for at most this much, and with longer ones a
+/// long message took up to three times as long to arrive.
+pub(super) const MAX_GATHERED: usize = 127 * 1024;
+/// The longest body that a peer may send.
+const MAX_RECEIVED: usize = 1 << 20;
 
 /// A body's length with its padding.
 #[inline]
@@ -46,7 +49,7 @@ pub(super) fn read_head(bytes: &[u8]) -> Result<Option<(Header, usize)>, Error> 
     }
     let Some((&len, rest)) = rest.split_first_chunk() else { return Ok(None) };
     let len = u32::from_le_bytes(len) as usize;
-    if len > MAX_GATHERED {
+    if len > MAX_RECEIVED {
         return Err(Error::Protocol("a frame is too long"));
     }
     Ok(rest.first_chunk().map(|&header| (Header::from_bytes(header), len)))
