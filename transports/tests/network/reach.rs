@@ -57,9 +57,11 @@ fn worker_that_was_not_asked_for_a_port_can_call_but_not_be_called() {
 
 #[test]
 fn port_is_open_only_on_the_chosen_interfaces() {
-    let mut server = Node::new(on_loopback(&NETWORK));
-    let port = server.listen("127.0.0.3:0").socket_addr().unwrap().port();
-    let _worker = Node::new(on_loopback(&NETWORK).interfaces(["127.0.0.1"]).port(Some(port)));
+    let (port, _worker) = until(|| {
+        // Another test may take the port in between.
+        let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+        Some((port, on_loopback(&NETWORK).port(Some(port)).build().ok()?))
+    });
     assert!(TcpStream::connect(("127.0.0.1", port)).is_ok());
     assert!(UdpSocket::bind(("127.0.0.1", port)).is_err());
     assert!(TcpListener::bind(("127.0.0.2", port)).is_ok());
