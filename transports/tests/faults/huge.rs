@@ -9,11 +9,16 @@ tests!([shm tcp udp]
 
 const LEN: usize = (2 << 30) + 4099;
 
+/// Filling and checking this much keeps a worker from answering for seconds. Jumbo datagrams spare
+/// millions of system calls.
+fn patient_node(kind: TransportKind) -> Node {
+    Node::with(builder(kind).silence_timeout(None).udp_datagram_bytes(16_000))
+}
+
 fn message_put_and_get_above_2_gib_are_exact(kind: TransportKind) {
-    // Filling and checking this much keeps a worker from answering for seconds.
-    let mut node = Node::with(builder(kind).silence_timeout(None));
+    let mut node = patient_node(kind);
     let (mut child, peer) = node.invite(kind, |kind, parent| {
-        let mut node = Node::with(builder(kind).silence_timeout(None));
+        let mut node = patient_node(kind);
         let peer = node.call(&parent);
         let receive = node.recv_tagged(1, Buffer::zeroed(LEN)).unwrap();
         let message = node.finish(receive).checked().unwrap();
