@@ -183,10 +183,12 @@ fn full_completion_queue_refuses_every_link_and_loses_nothing() {
     let mut pair = Pair::<Rc>::answered(34, Greeting::Accept);
     let mut sends = (0..34).flat_map(|link| [LinkId(link); 64]);
     let mut sent = 0;
-    let refusal = sends.find_map(|link| {
-        pair.client.transport.send(link, HEADER, &[], false).inspect(|()| sent += 1).err()
-    });
-    assert_eq!(refusal, Some(Refusal::Transport));
+    // A link may refuse sooner, if a probe has a place in its send queue.
+    assert!(sends.any(|link| {
+        let outcome = pair.client.transport.send(link, HEADER, &[], false);
+        sent += usize::from(outcome.is_ok());
+        outcome == Err(Refusal::Transport)
+    }));
     // These are eight times the server's receive buffers, so most meet "receiver not ready".
     pair.until(|pair| pair.server.bodies.len() == sent);
     assert_eq!(pair.client.transport.send(LinkId(33), HEADER, &[], false), Ok(()));
