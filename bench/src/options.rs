@@ -72,6 +72,7 @@ fn with_test_options(command: Command) -> Command {
         option("idle-transport", "NAME", "Their transport [default: the test's]")
             .value_parser(transport),
         flag("batch", "Let a stream's sender say that more follows, up to the end of each window"),
+        flag("test-requests", "Let tag-bw's receiver test each request, in place of a handler"),
         flag("verify", "Give each message its own content, and check every byte"),
         flag("no-percentiles", "Skip the second pass, which times each iteration")
             .conflicts_with("rate"),
@@ -142,6 +143,7 @@ pub fn plan(matches: &ArgMatches) -> Parsed<Plan> {
         idle_peers: number("idle-peers").unwrap_or(0),
         idle_transport: value(matches, "idle-transport"),
         batch: matches.get_flag("batch"),
+        test_requests: matches.get_flag("test-requests"),
         verify: matches.get_flag("verify"),
         percentiles: usual.percentiles && !matches.get_flag("no-percentiles"),
     };
@@ -181,7 +183,8 @@ mod tests {
     #[test]
     fn peer_gets_every_option_that_shapes_its_loop() {
         let typed = "am-bw --transport udp --cpus 3,1 --size 64K --wait sleep --memory shared \
-                     --depth 7 --idle-peers 2 --idle-transport tcp --batch --verify";
+                     --depth 7 --idle-peers 2 --idle-transport tcp --batch --test-requests \
+                     --verify";
         let plan = plan_from_arguments(typed).unwrap();
         assert_eq!((plan.size, plan.cpus, plan.window()), (65_536, Some([3, 1]), 64));
         assert_eq!(plan_from_arguments(&plan.to_arguments()).unwrap(), plan);

@@ -93,6 +93,8 @@ pub struct Plan {
     pub idle_peers: usize,
     pub idle_transport: Option<TransportKind>,
     pub batch: bool,
+    /// Whether a tagged stream's receiver tests each request, and so needs no handler.
+    pub test_requests: bool,
     pub verify: bool,
     pub percentiles: bool,
 }
@@ -114,6 +116,7 @@ impl Plan {
             idle_peers: 0,
             idle_transport: None,
             batch: false,
+            test_requests: false,
             verify: false,
             percentiles: !test.is_stream(),
         }
@@ -155,6 +158,7 @@ impl Plan {
         add("idle-peers", Some(self.idle_peers.to_string()));
         add("idle-transport", self.idle_transport.map(|kind| kind.to_string()));
         add("batch", self.batch.then(String::new));
+        add("test-requests", self.test_requests.then(String::new));
         add("verify", self.verify.then(String::new));
         text
     }

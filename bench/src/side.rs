@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use spinwire::{
     Buffer, Completion, Endpoint, EndpointState, Error, Handler, HeapBuffer, Hold, Posted, Request,
-    Worker,
+    Resource, Worker,
 };
 
 use crate::control::{Control, check_patience};
@@ -83,22 +83,24 @@ impl Side {
         }
     }
 
-    /// Makes progress until a request has ended.
+    /// Makes progress until a request has ended, and returns the `part` that is wanted. A whole
+    /// completion would come back through the stack, since it may come from the cold path.
     #[inline(always)]
-    pub fn complete(&mut self, request: Request) -> Result<Completion> {
+    pub fn complete<P>(&mut self, request: Request, part: impl Fn(Completion) -> P) -> Result<P> {
         let mut waiting = Waiting::default();
         loop {
             match self.worker.test(request) {
-                Ok(Some(completion)) => return Ok(completion.checked()?),
+                Ok(Some(completion)) => return Ok(part(completion.checked()?)),
                 Ok(None) => self.poll(&mut Hold, &mut waiting)?,
-                Err(error) => return self.take_handled(request, error),
+                Err(_) => return Ok(part(self.take_handled(request)?)),
             }
         }
     }
 
     #[cold]
-    fn take_handled(&mut self, request: Request, error: Error) -> Result<Completion> {
-        let at = self.handled.iter().position(|it| it.request == Some(request)).ok_or(error)?;
+    fn take_handled(&mut self, request: Request) -> Result<Completion> {
+        let at = self.handled.iter().position(|it| it.request == Some(request));
+        let at = at.ok_or(Error::Stale(Resource::Request))?;
         Ok(self.handled.swap_remove(at).checked()?)
     }
 
@@ -106,7 +108,7 @@ impl Side {
     pub fn finish(&mut self, posted: Posted) -> Result<Completion> {
         match posted {
             Posted::Done(completion) => Ok(completion.checked()?),
-            Posted::Pending(request) => self.complete(request),
+            Posted::Pending(request) => self.complete(request, |completion| completion),
         }
     }
 

@@ -111,9 +111,15 @@ impl Ledger {
     /// Notes that a message takes no room, or no longer does. Says whether a grant is due.
     #[inline(always)]
     pub fn free(&mut self, cost: Credit) -> bool {
-        self.unreturned = self.unreturned.plus(cost);
+        self.unreturned.messages = self.unreturned.messages.wrapping_add(cost.messages);
+        // Tested apart, so that a short message skips the blocks altogether.
+        if cost.blocks != 0 {
+            self.unreturned.blocks = self.unreturned.blocks.wrapping_add(cost.blocks);
+            if self.unreturned.blocks >= self.threshold.blocks {
+                return true;
+            }
+        }
         self.unreturned.messages >= self.threshold.messages
-            || self.unreturned.blocks >= self.threshold.blocks
     }
 
     /// Whether the peer has said, since our last grant, that it cannot go on.

@@ -4,7 +4,10 @@
 
 use core::{mem, ptr::NonNull};
 
-use crate::{Buffer, Error, Pack, Release, Unpack, transport::copy_bytes};
+use crate::{
+    Buffer, Error, Pack, Release, Unpack,
+    memory::{copy_arrived, copy_bytes},
+};
 
 /// Valid from its construction until [`Data::finish`]. It frees nothing when dropped, so that a
 /// request whose memory a peer may still write can simply be abandoned.
@@ -141,7 +144,7 @@ impl Data {
             matches!(self.shape, Shape::Owned { .. } | Shape::Sink) && bytes.len() <= self.len;
         if fits {
             // SAFETY: the range is valid and lent to this operation alone, so `bytes` is elsewhere.
-            unsafe { copy_bytes(bytes.as_ptr(), self.start.as_ptr(), bytes.len()) };
+            unsafe { copy_arrived(bytes.as_ptr(), self.start.as_ptr(), bytes.len()) };
         }
         fits
     }

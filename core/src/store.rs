@@ -17,7 +17,7 @@ use crate::{
 
 pub(crate) const BLOCK_BYTES: usize = 256;
 /// Data up to this long lives in the record itself.
-const INLINE_BYTES: usize = 32;
+pub(crate) const INLINE_BYTES: usize = 32;
 
 /// A record's chain in an inbox, or in a queue of replies.
 pub(crate) const RECORD_QUEUE: usize = 0;

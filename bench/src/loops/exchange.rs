@@ -12,6 +12,11 @@ pub trait Half: Sized + 'static {
     /// Starts on the next message, as soon as a buffer is free for it.
     fn post(&mut self, side: &mut Side) -> Result;
 
+    /// Starts on the next `count` messages.
+    fn post_many(&mut self, side: &mut Side, count: u64) -> Result {
+        repeat(count, || self.post(side))
+    }
+
     /// Waits for all that were started.
     fn drain(&mut self, side: &mut Side) -> Result;
 
@@ -71,8 +76,8 @@ impl<S: Half, R: Half> Stream<S, R> {
 impl<S: Half, R: Half> Loop for Stream<S, R> {
     fn run(&mut self, side: &mut Side, count: u64) -> Result {
         match self {
-            Self::Sending(sender) => repeat(count, || sender.post(side)),
-            Self::Receiving(receiver) => repeat(count, || receiver.post(side)),
+            Self::Sending(sender) => sender.post_many(side, count),
+            Self::Receiving(receiver) => receiver.post_many(side, count),
             Self::Both(sender, receiver) => repeat(count, || {
                 sender.post(side)?;
                 receiver.post(side)

@@ -3,15 +3,17 @@
 mod active;
 mod exchange;
 mod remote;
+mod sink;
 mod tagged;
 mod window;
 
 use spinwire::{Buffer, Match};
 
 use self::exchange::{Half, PingPong, Stream};
+use self::sink::Sink;
 use crate::failure::{Failure, Result};
 use crate::plan::{Plan, Test};
-use crate::side::Side;
+use crate::side::{Role, Side};
 
 pub trait Loop {
     /// Does `count` more iterations.
@@ -29,7 +31,10 @@ pub fn build(side: &mut Side, plan: &Plan) -> Result<Box<dyn Loop>> {
         let _ = side.worker.recv_tagged(Match::tag(tag).mask(0xffff_ffff), Buffer::empty())?;
     }
     let immediate = side.fits_immediate(plan.size)? && plan.test != Test::SyncLatency;
+    let has_sink = side.role == Role::Follower && !plan.test_requests;
     match (plan.test, immediate) {
+        (Test::TagBandwidth, _) if has_sink && plan.verify => sink::<true>(side, plan),
+        (Test::TagBandwidth, _) if has_sink => sink::<false>(side, plan),
         (Test::TagLatency | Test::SyncLatency | Test::TagDepth | Test::TagBandwidth, true) => {
             exchange::<tagged::Sender<true>, tagged::Receiver>(side, plan)
         }
@@ -57,4 +62,8 @@ fn exchange<S: Half, R: Half>(side: &mut Side, plan: &Plan) -> Result<Box<dyn Lo
     } else {
         Box::new(PingPong::<S, R>::new(side, plan)?)
     })
+}
+
+fn sink<const VERIFY: bool>(side: &mut Side, plan: &Plan) -> Result<Box<dyn Loop>> {
+    Ok(Box::new(Stream::<tagged::Sender<true>, Sink<VERIFY>>::new(side, plan)?))
 }

@@ -8,7 +8,7 @@ use crate::failure::Result;
 use crate::plan::{Plan, Test};
 use crate::side::Side;
 
-const DATA_TAG: u64 = 1;
+pub const DATA_TAG: u64 = 1;
 
 /// `IMMEDIATE` if the messages are short enough to be copied out on the spot.
 pub struct Sender<const IMMEDIATE: bool> {

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use spinwire::{Buffer, Completion, Posted, Refused, Request};
+use spinwire::{Buffer, Posted, Refused, Request};
 
 use crate::failure::Result;
 use crate::pattern;
@@ -104,7 +104,7 @@ impl Slot {
     ) -> Result {
         match start(mem::take(&mut self.buffer))? {
             Posted::Pending(request) => self.request = Some(request),
-            Posted::Done(completion) => self.restore(completion.checked()?)?,
+            Posted::Done(completion) => self.restore(completion.checked()?.buffer)?,
         }
         Ok(())
     }
@@ -112,15 +112,15 @@ impl Slot {
     #[inline(always)]
     pub fn settle(&mut self, side: &mut Side) -> Result {
         match self.request.take() {
-            Some(request) => self.restore(side.complete(request)?),
+            Some(request) => self.restore(side.complete(request, |completion| completion.buffer)?),
             None => Ok(()),
         }
     }
 
     #[inline(always)]
-    fn restore(&mut self, completion: Completion) -> Result {
+    fn restore(&mut self, buffer: Buffer) -> Result {
         // What it replaces is empty, and not worth the test that dropping it takes.
-        mem::forget(mem::replace(&mut self.buffer, completion.buffer));
+        mem::forget(mem::replace(&mut self.buffer, buffer));
         self.expected.map_or(Ok(()), |message| pattern::check(&self.buffer, message))
     }
 }

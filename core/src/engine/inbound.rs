@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::{hint::cold_path, slice};
+use core::slice;
 
 use super::{
     Context, Lane, RECORD_TOKEN,
@@ -12,10 +12,8 @@ use super::{
 };
 use crate::{
     Endpoint, Error, Handler,
-    credit::Credit,
-    store::blocks_for,
     transport::{Arrival, Finish, Header, LinkEvent, LinkId, Token, Transport},
-    wire::{Frame, Label},
+    wire::Frame,
 };
 
 /// Ends the current frame, even if the handler that it is lent to panics.
@@ -28,26 +26,6 @@ impl<T: Transport> Drop for Borrowed<'_, T> {
     #[inline(always)]
     fn drop(&mut self) {
         self.cx.transport.consume(self.link);
-    }
-}
-
-/// Counts the messages of a run and returns their credit, however the run ends.
-struct Run<'a, T: Transport> {
-    cx: &'a mut Context<T>,
-    peer: u32,
-    messages: usize,
-    bytes: usize,
-    blocks: usize,
-}
-
-impl<T: Transport> Drop for Run<'_, T> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        let traffic = &mut self.cx.peers[self.peer].traffic;
-        traffic.messages_received += self.messages as u64;
-        traffic.bytes_received = traffic.bytes_received.wrapping_add(self.bytes as u64);
-        let cost = Credit { messages: self.messages as u32, blocks: self.blocks as u32 };
-        self.cx.return_credit(self.peer, cost);
     }
 }
 
@@ -72,48 +50,6 @@ impl<T: Transport> Context<T> {
             return;
         }
         cx.take_other(link, header.rebuilt(), body);
-    }
-
-    /// Takes up to `budget` more frames of a stream: whole tagged messages on one link, each for the
-    /// oldest receive. No handler runs, so the peer is looked up and charged once for them all. The
-    /// frame that ends the run is taken too. Returns the count, and whether the transport ran dry.
-    #[inline(never)]
-    pub(super) fn take_run(
-        &mut self,
-        link: LinkId,
-        budget: usize,
-        handler: &mut (impl Handler<T> + ?Sized),
-    ) -> (usize, bool) {
-        let Role::Owned(source) = self.links[link.0].role else { return (0, false) };
-        let peer = source.0.index();
-        if !self.peers[peer].takes_plain() {
-            return (0, false);
-        }
-        let mut run = Run { cx: self, peer, messages: 0, bytes: 0, blocks: 0 };
-        while run.messages < budget {
-            let cx = &mut *run.cx;
-            let Some(arrival) = cx.transport.receive() else { return (run.messages, true) };
-            if let Arrival { link: carrier, header, len, body: Some(body) } = arrival
-                && carrier == link
-                && let Some(label) = Label::of_plain_tagged(header)
-                && let Some(request) = cx.receives.take_oldest(label.words[0], peer)
-            {
-                run.messages += 1;
-                run.bytes += len;
-                run.blocks += blocks_for(len);
-                cx.trace_received(link, header, len);
-                // SAFETY: as in `take_frame`.
-                let body = unsafe { slice::from_raw_parts(body.as_ptr(), len) };
-                Borrowed { cx, link }.cx.fulfil(request, source, label, body);
-            } else {
-                cold_path();
-                let taken = run.messages;
-                drop(run);
-                self.take_frame(arrival, handler);
-                return (taken + 1, false);
-            }
-        }
-        (budget, false)
     }
 
     #[cold]

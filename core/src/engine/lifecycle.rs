@@ -19,12 +19,6 @@ impl<T: Transport> Context<T> {
         if needed <= self.requests.first_capacity() { Ok(()) } else { self.grow_requests(needed) }
     }
 
-    /// Whether a request can be opened, without a look at the pool's growth.
-    #[inline(always)]
-    pub(crate) fn has_spare_request(&self) -> bool {
-        self.requests.used() < self.requests.first_capacity()
-    }
-
     #[cold]
     fn grow_requests(&mut self, needed: usize) -> Result<(), Error> {
         if needed <= self.requests.capacity() {
@@ -208,7 +202,7 @@ impl<T: Transport> Context<T> {
     /// Frees a complete request that is in no list.
     #[inline(always)]
     pub(crate) fn take_completion(&mut self, handle: Handle) -> Completion {
-        let operation = self.requests.vacate(handle.index());
+        let operation = self.requests.entry(handle.index()).vacate();
         let mut status = Ok(());
         if let Some(error) = &operation.error {
             cold_path();

@@ -38,10 +38,8 @@ impl<T: Transport> Drop for Loan<'_, T> {
     fn drop(&mut self) {
         match self.0.lent.take() {
             Some(Lent::Frame { peer, cost }) => self.0.return_credit(peer, cost),
-            Some(Lent::Record(handle)) if self.0.store.records.get(handle).is_some() => {
-                self.0.decline(handle.index())
-            }
-            _ => {}
+            Some(Lent::Record(handle)) => self.0.end_loan(handle),
+            None => {}
         }
     }
 }
@@ -124,6 +122,13 @@ impl<T: Transport> Context<T> {
             _ => EventKind::Writable,
         };
         handler.on_event(self, Event { endpoint, user_data, kind });
+    }
+
+    #[inline(never)]
+    fn end_loan(&mut self, record: Handle) {
+        if self.store.records.get(record).is_some() {
+            self.decline(record.index());
+        }
     }
 
     fn lend_record(

@@ -238,31 +238,17 @@ impl Operation {
     pub fn matched(&mut self, source: Endpoint, label: Label, len: usize) {
         self.endpoint = Some(source);
         self.words = if label.active.is_none() { label.words } else { [0, 0] };
-        self.note_length(len);
-    }
-
-    /// Makes an unmatched receive that of a whole tagged message.
-    #[inline(always)]
-    pub fn receive_whole(&mut self, source: Endpoint, label: Label, body: &[u8]) {
-        (self.endpoint, self.words, self.len) = (Some(source), label.words, body.len());
-        if !self.data.copy_in(body) {
-            self.receive_awkward(body);
-        }
-    }
-
-    /// The body is too long, or the data unpacks itself.
-    #[cold]
-    fn receive_awkward(&mut self, body: &[u8]) {
-        self.note_length(body.len());
-        self.receive(0, body);
-    }
-
-    #[inline(always)]
-    fn note_length(&mut self, len: usize) {
         self.len = len;
         if len > self.data.len() {
             self.error = Some(Error::Truncated { len });
         }
+    }
+
+    /// Completes an unmatched receive, whose data has taken the whole of this tagged message.
+    #[inline(always)]
+    pub fn matched_whole(&mut self, source: Endpoint, label: Label, len: usize) {
+        (self.endpoint, self.words, self.len) = (Some(source), label.words, len);
+        self.stage = Stage::Complete;
     }
 
     /// Writes received bytes. Once the data has failed to unpack, it sees no more.

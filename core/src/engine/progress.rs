@@ -1,7 +1,7 @@
 //! The progress loop.
 
 use super::Context;
-use crate::{Handler, callbacks::Pollers, transport::Transport, wire::Label};
+use crate::{Handler, callbacks::Pollers, transport::Transport};
 
 /// The most frames in a pass, and the most link events. Each transport yields fewer.
 const BUDGET: usize = 256;
@@ -18,14 +18,6 @@ impl<T: Transport> Context<T> {
         {
             self.take_frame(arrival, handler);
             work += 1;
-            // A second tagged message in one pass suggests a stream.
-            if work > 1 && Label::of_plain_tagged(arrival.header).is_some() {
-                let (taken, ran_dry) = self.take_run(arrival.link, BUDGET - work, handler);
-                work += taken;
-                if ran_dry {
-                    break;
-                }
-            }
         }
         while work < 2 * BUDGET
             && let Some(event) = self.transport.event()

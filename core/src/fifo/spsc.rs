@@ -12,10 +12,10 @@ use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use super::storage::prefetch_for_write;
 use super::{Geometry, INLINE_BYTES, LINE_BYTES, Line, RingMemory, Shared, Storage};
 use crate::Error;
-use crate::transport::{Header, copy_bytes};
+use crate::memory::{copy_bytes, prefetch_for_read, prefetch_for_write};
+use crate::transport::Header;
 
 /// The most frames in a batch. A batch also ends after a quarter of the slots or of the payload
 /// area, so that the producer refills the ring while the consumer works through the rest.
@@ -23,6 +23,8 @@ const MAX_BATCH: u32 = 32;
 const MAX_BATCH_BYTES: u32 = 32 * 1024;
 /// Far enough ahead to hide a miss between distant processors.
 const PREFETCH_SLOTS: u32 = 12;
+/// About as many misses as a processor keeps under way. It drops the prefetches beyond those.
+const PREFETCH_BYTES: u32 = 8 * LINE_BYTES as u32;
 
 /// Makes a ring in `memory`, which needs [`Geometry::lines`] lines.
 ///
@@ -91,13 +93,16 @@ pub struct Producer<S> {
     /// A copy of the consumer's limits, which is refreshed only when it leaves no room.
     limit: Position,
     reserved_payload: bool,
+    /// The last long body's footprint, and how much of as long a next one is prefetched.
+    last_footprint: u32,
+    prefetched: u32,
 }
 
 impl<S: Storage> Producer<S> {
     /// The writing side of an empty ring.
     pub fn new(storage: S) -> Self {
-        let next = Position::start(storage.geometry());
-        Self { storage, next, limit: Position::default(), reserved_payload: false }
+        let (next, limit) = (Position::start(storage.geometry()), Position::default());
+        Self { storage, next, limit, reserved_payload: false, last_footprint: 0, prefetched: 0 }
     }
 
     /// The ring's dimensions.
@@ -200,6 +205,36 @@ impl<S: Storage> Producer<S> {
         }
     }
 
+    /// Starts to take the next slot, for a frame that is about to be made.
+    #[inline(always)]
+    pub fn prefetch_next(&self) {
+        prefetch_for_write(self.storage.slot(self.next.slot));
+    }
+
+    /// For a producer that has time: starts to take a few more lines of the next long body's room.
+    #[inline(always)]
+    pub fn prefetch_payload(&mut self) {
+        if self.prefetched != self.last_footprint {
+            self.prefetch_more_payload();
+        }
+    }
+
+    #[inline(never)]
+    fn prefetch_more_payload(&mut self) {
+        let free = self.limit.payload.wrapping_sub(self.next.payload);
+        let end = self.last_footprint.min(self.prefetched + PREFETCH_BYTES);
+        for offset in (self.prefetched..end.min(free)).step_by(LINE_BYTES) {
+            prefetch_for_write(self.storage.payload(self.next.payload.wrapping_add(offset)));
+        }
+        self.prefetched = end;
+    }
+
+    /// A number that changes with each frame published.
+    #[inline(always)]
+    pub fn position(&self) -> u32 {
+        self.next.slot
+    }
+
     /// Publishes a frame whose body is the first `len` bytes of the reserved room.
     ///
     /// # Safety
@@ -229,7 +264,8 @@ impl<S: Storage> Producer<S> {
         let position = self.next.slot;
         self.next.slot = position.wrapping_add(1);
         if len > INLINE_BYTES {
-            self.next.payload = self.next.payload.wrapping_add(footprint(len));
+            (self.last_footprint, self.prefetched) = (footprint(len), 0);
+            self.next.payload = self.next.payload.wrapping_add(self.last_footprint);
         }
         let (slot, mark) = (self.storage.slot(position).as_ptr(), self.storage.mark(position));
         // SAFETY: the consumer has freed the slot, and reads only its mark until that changes.
@@ -257,6 +293,18 @@ pub struct Frame {
     pub len: usize,
     /// The body, 8-byte aligned. It stays in the ring until [`Consumer::free`].
     pub body: NonNull<u8>,
+}
+
+impl Frame {
+    /// Starts to fetch the first lines of a long body, while its header is being looked at.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        if self.len > INLINE_BYTES {
+            for offset in (0..self.len.min(2 * PREFETCH_BYTES as usize)).step_by(LINE_BYTES) {
+                prefetch_for_read(self.body.as_ptr().wrapping_add(offset));
+            }
+        }
+    }
 }
 
 /// The reading side of a ring.

@@ -186,13 +186,3 @@ unsafe impl Storage for RingMemory<'_> {
         unsafe { self.payload.add((position & self.payload_mask) as usize) }
     }
 }
-
-/// Starts to take a slot's line from the other processors, ahead of a store to it.
-#[inline(always)]
-pub(super) fn prefetch_for_write(_slot: NonNull<Slot>) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
-    // SAFETY: a prefetch changes nothing and cannot fault. A processor without this one skips it.
-    unsafe {
-        core::arch::asm!("prefetchw [{}]", in(reg) _slot.as_ptr(), options(nostack, readonly, preserves_flags));
-    }
-}

@@ -95,13 +95,8 @@ impl Receives {
     /// Takes the earliest receive that accepts a message.
     #[inline(always)]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
-        self.take_oldest(tag, source).or_else(|| self.search(tag, source))
-    }
-
-    /// Like [`Receives::take`], but only in the commonest case: the oldest receive of all accepts.
-    #[inline(always)]
-    pub(crate) fn take_oldest(&mut self, tag: u64, source: u32) -> Option<u32> {
-        if self.filed_count == 0 { self.take_oldest_fresh(tag, source) } else { None }
+        let oldest = if self.filed_count == 0 { self.take_oldest_fresh(tag, source) } else { None };
+        oldest.or_else(|| self.search(tag, source))
     }
 
     #[inline(always)]
@@ -109,6 +104,7 @@ impl Receives {
         self.fresh.pop_if(|it| it.pattern().accepts(tag, source)).map(|it| it.receive)
     }
 
+    #[cold]
     #[inline(never)]
     fn search(&mut self, tag: u64, source: u32) -> Option<u32> {
         if self.filed_count != 0

@@ -1,12 +1,14 @@
 //! Containers that live in memory which the core is handed.
 
 mod arena;
+mod copy;
 mod list;
 mod pool;
 mod ring;
 mod table;
 
 pub use arena::{Arena, Memory, footprint};
+pub(crate) use copy::{copy_arrived, copy_bytes, prefetch_for_read, prefetch_for_write};
 pub use list::{Links, List, Nodes};
 pub use pool::{Handle, Pool};
 pub(crate) use ring::Ring;

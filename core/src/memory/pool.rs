@@ -2,7 +2,7 @@
 
 use core::{
     num::NonZeroU64,
-    ops::{Index, IndexMut},
+    ops::{Deref, DerefMut, Index, IndexMut},
 };
 
 use super::{Arena, Links, NONE, Nodes, Table};
@@ -133,6 +133,12 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
         self.used as usize
     }
 
+    /// Whether [`Pool::take`] would succeed, without a look at the pool's growth.
+    #[inline(always)]
+    pub fn has_near_entry(&self) -> bool {
+        (self.free as usize) < self.first_capacity()
+    }
+
     /// Takes the entry that was freed last, which is likely to be in the cache.
     #[inline(always)]
     pub fn take(&mut self) -> Option<(Handle, &mut T)> {
@@ -153,18 +159,13 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     /// Gives an entry back.
     #[inline(always)]
     pub fn free(&mut self, index: u32) {
-        self.vacate(index);
+        self.entry(index).vacate();
     }
 
-    /// Gives an entry back, with a last look at its value.
+    /// A live entry, for several uses with one lookup.
     #[inline(always)]
-    pub fn vacate(&mut self, index: u32) -> &mut T {
-        let slot = &mut self.slots[index];
-        slot.generation = slot.generation.wrapping_add(1) & !1;
-        slot.next_free = self.free;
-        self.free = index;
-        self.used -= 1;
-        &mut slot.value
+    pub fn entry(&mut self, index: u32) -> Entry<'_, T, CHAINS> {
+        Entry { slot: &mut self.slots[index], index, free: &mut self.free, used: &mut self.used }
     }
 
     /// The entry that `handle` names, unless it is stale.
@@ -196,6 +197,47 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     /// Every live entry.
     pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
         (0..self.capacity() as u32).filter_map(|index| Some((self.live(index)?, &self[index])))
+    }
+}
+
+/// See [`Pool::entry`].
+pub struct Entry<'a, T, const CHAINS: usize> {
+    slot: &'a mut Slot<T, CHAINS>,
+    index: u32,
+    free: &'a mut u32,
+    used: &'a mut u32,
+}
+
+impl<'a, T, const CHAINS: usize> Entry<'a, T, CHAINS> {
+    /// Its handle.
+    #[inline(always)]
+    pub fn handle(&self) -> Handle {
+        Handle::new(self.index, self.slot.generation)
+    }
+
+    /// Gives it back, with a last look at its value.
+    #[inline(always)]
+    pub fn vacate(self) -> &'a mut T {
+        self.slot.generation = self.slot.generation.wrapping_add(1) & !1;
+        self.slot.next_free = core::mem::replace(self.free, self.index);
+        *self.used -= 1;
+        &mut self.slot.value
+    }
+}
+
+impl<T, const CHAINS: usize> Deref for Entry<'_, T, CHAINS> {
+    type Target = T;
+
+    #[inline(always)]
+    fn deref(&self) -> &T {
+        &self.slot.value
+    }
+}
+
+impl<T, const CHAINS: usize> DerefMut for Entry<'_, T, CHAINS> {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.slot.value
     }
 }
 

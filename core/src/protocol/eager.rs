@@ -12,7 +12,7 @@ use crate::{
         peer::Assembly,
     },
     memory::Handle,
-    store::{BLOCK_BYTES, Content, Record},
+    store::{BLOCK_BYTES, Content, INLINE_BYTES, Record},
     transport::{Header, LinkId, Refusal, Transport},
     wire::{Frame, Label, Ticket},
 };
@@ -222,12 +222,28 @@ impl<T: Transport> Context<T> {
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
         if let Some(label) = Label::of_plain_tagged(header) {
-            self.take_plain_tagged(endpoint, label, body)
+            if body.len() <= INLINE_BYTES {
+                return self.take_plain_tagged(endpoint, label, body, handler);
+            }
+            let [tag, extra] = label.words;
+            self.take_longer_tagged(endpoint, (tag, extra), body, handler)
         } else if let Some(label) = Label::of_plain_active(header) {
             self.take_plain_active(endpoint, label, body, handler)
         } else {
             false
         }
+    }
+
+    /// Out of line, so that the shortest messages' path has no call and no blocks to count.
+    #[inline(never)]
+    fn take_longer_tagged(
+        &mut self,
+        endpoint: Endpoint,
+        (tag, extra): (u64, u64),
+        body: &[u8],
+        handler: &mut (impl Handler<T> + ?Sized),
+    ) -> bool {
+        self.take_plain_tagged(endpoint, Label { words: [tag, extra], active: None }, body, handler)
     }
 
     /// Checks that a peer may start a message now, and counts it.

@@ -1,7 +1,9 @@
 //! Tagged messages: sends, receives and probes.
 
 use crate::{
-    Buffer, Context, Endpoint, Envelope, Error, Match, Posted, Refused, Request, Stored, Tag,
+    Buffer, Completion, Context, Endpoint, Envelope, Error, Handler, Match, Posted, Refused,
+    Request, Stored, Tag,
+    callbacks::Pollers,
     credit::Credit,
     data::Data,
     engine::operation::{Delivery, Roll, Stage},
@@ -93,7 +95,7 @@ impl<T: Transport> Context<T> {
         buffer: Buffer,
     ) -> Result<Posted, Refused> {
         let wanted = wanted.into();
-        if self.has_spare_request() && matches!(self.look_for(wanted), Ok(None)) {
+        if self.requests.has_near_entry() && matches!(self.look_for(wanted), Ok(None)) {
             let handle = self.await_match(wanted, buffer.into(), Delivery::Handler);
             return Ok(Posted::Pending(Request(handle)));
         }
@@ -181,6 +183,7 @@ impl<T: Transport> Context<T> {
         source: Endpoint,
         label: Label,
         body: &[u8],
+        handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
         let peer = source.0.index();
         let state = &mut self.peers[peer];
@@ -191,30 +194,48 @@ impl<T: Transport> Context<T> {
             return self.store_unexpected(peer, label.rebuilt(), body);
         };
         state.traffic.count_received(body.len() as u64);
-        let grant_is_due = state.ledger.free(Credit::of(body.len()));
-        self.fulfil(request, source, label, body);
-        if grant_is_due {
+        if state.ledger.free(Credit::of(body.len())) {
             self.grant(peer);
         }
+        self.fulfil(request, source, label, body, handler);
         true
     }
 
-    /// Completes a receive that has matched a whole message.
+    /// Completes a receive that has matched a whole message. The handler hears of it at once, unless
+    /// that would pass an earlier completion.
     #[inline(always)]
-    pub(crate) fn fulfil(&mut self, request: u32, source: Endpoint, label: Label, body: &[u8]) {
-        let operation = &mut self.requests[request];
-        let is_usual = operation.roll.is_none() && operation.delivery == Delivery::Handler;
-        operation.stage = Stage::Complete;
-        operation.receive_whole(source, label, body);
-        if is_usual {
-            self.queue_completion(request);
-        } else {
-            self.complete_outlined(request);
+    fn fulfil(
+        &mut self,
+        request: u32,
+        source: Endpoint,
+        label: Label,
+        body: &[u8],
+        handler: &mut (impl Handler<T> + ?Sized),
+    ) {
+        let mut operation = self.requests.entry(request);
+        if operation.roll.is_some() {
+            self.unroll(request);
+            operation = self.requests.entry(request);
         }
+        if operation.delivery != Delivery::Handler || !operation.data.copy_in(body) {
+            return self.fulfil_otherwise(request, source, label.rebuilt(), body);
+        }
+        if handler.holds() || self.pollers.contains(Pollers::COMPLETIONS) {
+            operation.matched_whole(source, label, body.len());
+            return self.queue_completion(request);
+        }
+        let ([tag, extra], user_data) = (label.words, operation.user_data);
+        let request = Some(Request(operation.handle()));
+        let rest = Completion::immediate(source, body.len(), operation.vacate().data.finish());
+        handler.on_completion(self, Completion { request, user_data, tag, extra, ..rest });
     }
 
+    /// The receive is a scope's or a caller's, is too short, or unpacks its data.
     #[inline(never)]
-    fn complete_outlined(&mut self, request: u32) {
+    fn fulfil_otherwise(&mut self, request: u32, source: Endpoint, label: Label, body: &[u8]) {
+        let operation = &mut self.requests[request];
+        operation.matched(source, label, body.len());
+        operation.receive(0, body);
         self.complete(request);
     }
 

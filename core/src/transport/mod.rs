@@ -14,12 +14,12 @@
 mod mailbox;
 mod types;
 
-use core::ptr::{self, NonNull};
+use core::ptr::NonNull;
 
 pub use mailbox::Mailbox;
 pub use types::*;
 
-use crate::{Access, Atomic, Error};
+use crate::{Access, Atomic, Error, memory::copy_bytes};
 
 /// Carries frames, and optionally memory, between workers.
 ///
@@ -302,31 +302,5 @@ pub unsafe trait Transport {
         _operation: Atomic,
     ) -> Option<Result<u64, Error>> {
         None
-    }
-}
-
-/// Copies `len` bytes, without a call for the short lengths that most messages have.
-///
-/// # Safety
-///
-/// As for [`ptr::copy_nonoverlapping`].
-#[inline(always)]
-pub(crate) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
-    /// Covers `N` to `2 * N` bytes with two moves that may overlap.
-    #[inline(always)]
-    unsafe fn both_ends<const N: usize>(from: *const u8, to: *mut u8, len: usize) {
-        // SAFETY: `N <= len`, so both moves lie inside the caller's ranges.
-        unsafe {
-            ptr::copy_nonoverlapping(from, to, N);
-            ptr::copy_nonoverlapping(from.add(len - N), to.add(len - N), N);
-        }
-    }
-    // SAFETY: the caller's promise, and each arm's lower bound is its `N`.
-    unsafe {
-        match len {
-            8..=16 => both_ends::<8>(from, to, len),
-            17..=32 => both_ends::<16>(from, to, len),
-            _ => ptr::copy_nonoverlapping(from, to, len),
-        }
     }
 }

@@ -53,15 +53,7 @@ impl Link {
             State::Closed => self.peer.is_present() != Some(false),
             _ => !self.peer.has_left,
         };
-        let revocation =
-            self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write);
-        if let (Revocation::Done { written }, Some(staging)) = (revocation, &mut self.pair.staging)
-        {
-            // The peer wrote these while this side was reading others.
-            staging.chooser.start(written);
-            staging.chooser.record(Route::Kernel, 0, written);
-        }
-        revocation
+        self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write)
     }
 
     /// # Safety
@@ -95,8 +87,10 @@ impl Link {
             return Err(self.defer_copy());
         }
         let (began_ns, finish) = (monotonic_ns(), read_now()?);
-        staging.chooser.start(destination.len());
-        staging.chooser.record(Route::Kernel, monotonic_ns() - began_ns, destination.len());
+        // The peer writes as much meanwhile. One that does not would not stage either.
+        let bytes = 2 * destination.len();
+        staging.chooser.start(bytes);
+        staging.chooser.record(Route::Kernel, monotonic_ns() - began_ns, bytes);
         Ok(finish)
     }
 

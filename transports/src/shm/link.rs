@@ -29,6 +29,8 @@ pub(super) struct Link {
     pub(super) state: State,
     /// The consumer's position at the last housekeeping.
     pub(super) seen_position: u32,
+    /// The producer's position when an awaited frame last came.
+    answered_position: u32,
     /// The length that was refused, while the core waits for `Writable`.
     pub(super) refused_len: Option<usize>,
     /// A copy was refused, and the core waits for `Writable`.
@@ -44,6 +46,7 @@ impl Link {
             pair,
             state: State::New,
             seen_position,
+            answered_position: 0,
             refused_len: None,
             deferred_copy: false,
             peer,
@@ -63,6 +66,16 @@ impl Link {
     fn call_peer(&mut self) {
         if self.pair.ringer.announce_frame() {
             self.peer.wake();
+        }
+    }
+
+    /// An awaited frame has come. If the last one was answered, this one will be, and the answer's
+    /// line can cross while the program works on it.
+    #[inline(always)]
+    pub(super) fn prepare_answer(&mut self) {
+        let position = self.pair.producer.position();
+        if std::mem::replace(&mut self.answered_position, position) != position {
+            self.pair.producer.prefetch_next();
         }
     }
 

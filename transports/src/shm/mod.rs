@@ -254,8 +254,8 @@ unsafe impl Transport for Shm {
     }
 
     #[inline(always)]
-    fn poll(&mut self, _now_ns: u64) {
-        self.begin_pass();
+    fn poll(&mut self, now_ns: u64) {
+        self.begin_pass(now_ns);
     }
 
     #[inline(always)]

@@ -182,7 +182,7 @@ mod tests {
         let kib = |slots, bytes, staging| {
             Layout { geometry: geometry(slots, bytes).unwrap(), staging }.bytes().div_ceil(4096) * 4
         };
-        assert_eq!([kib(512, 128 << 10, false), kib(512, 128 << 10, true)], [364, 1452]);
+        assert_eq!([kib(512, 128 << 10, false), kib(512, 128 << 10, true)], [364, 2476]);
         assert_eq!(kib(32, 8 << 10, false), 36);
         assert!(geometry(8, 4 << 10).unwrap().max_body() >= 1024);
     }

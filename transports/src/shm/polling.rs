@@ -18,6 +18,9 @@ const SWEEP_LINKS: usize = 16;
 /// How long after its last frame the transport counts as active.
 const ACTIVE_NS: u64 = 10_000_000;
 
+/// No reading of the clock.
+const BUSY: u64 = u64::MAX;
+
 pub(super) const CORRUPT: Error = Error::Protocol("it has damaged the shared ring");
 
 /// The hot rings, served round-robin. A pass that ends early resumes where it stopped.
@@ -28,6 +31,10 @@ pub(super) struct Turns {
     current: LinkId,
     /// How many rings have yet to finish their turn in this pass.
     left: usize,
+    /// The worker's clock in the last pass, if that took no frame.
+    idle_at_ns: u64,
+    /// The worker is spinning with nothing to do, so a frame is probably alone and awaited.
+    awaits: bool,
 }
 
 impl Turns {
@@ -35,7 +42,7 @@ impl Turns {
         // Filled once, so that its pages are present.
         let mut hot = vec![LinkId(u32::MAX); capacity];
         hot.clear();
-        Self { hot, cursor: 0, current: LinkId(u32::MAX), left: 0 }
+        Self { hot, cursor: 0, current: LinkId(u32::MAX), left: 0, idle_at_ns: BUSY, awaits: false }
     }
 
     #[inline(always)]
@@ -66,12 +73,18 @@ impl Turns {
 
 impl Shm {
     #[inline(always)]
-    pub(super) fn begin_pass(&mut self) {
+    pub(super) fn begin_pass(&mut self, now_ns: u64) {
         if self.bell.is_rung() || !self.waiting.is_empty() {
             self.attend();
         }
         self.burst = 0;
         self.turns.left = self.turns.hot.len();
+        // The clock has a new reading in each pass, unless passes follow each other closely.
+        self.turns.awaits = std::mem::replace(&mut self.turns.idle_at_ns, now_ns) == now_ns;
+        if self.turns.awaits && self.turns.left != 0 {
+            // A slot that is polled without a pause is snatched back while its sender writes it.
+            std::hint::spin_loop();
+        }
     }
 
     #[inline(always)]
@@ -81,11 +94,21 @@ impl Shm {
             let link = self.links.get_mut(id)?;
             match link.pair.consumer.take() {
                 Ok(Some(frame)) => {
+                    self.turns.idle_at_ns = BUSY;
+                    if self.turns.awaits {
+                        link.prepare_answer();
+                        frame.prefetch();
+                        // A look at the next slot would cost a miss, so the next pass takes it.
+                        self.turns.left = 0;
+                    }
                     let (header, len, body) = (frame.header, frame.len, Some(frame.body));
                     return Some(Arrival { link: id, header, len, body });
                 }
                 Ok(None) => {
                     link.end_batch();
+                    if self.turns.awaits {
+                        link.pair.producer.prefetch_payload();
+                    }
                     self.turns.advance();
                 }
                 Err(Corrupt) => self.take_down(id, CORRUPT),

@@ -30,7 +30,7 @@ const UNCACHED_FROM_BYTES: u64 = 4 << 20;
 
 /// Large enough that a piece has left the owner's private cache by the time it is read. A line
 /// comes about half as fast from another processor's cache as from the shared one.
-pub(super) const GEOMETRY: Geometry = match Geometry::new(READS, 512 << 10, PIECE_BYTES) {
+pub(super) const GEOMETRY: Geometry = match Geometry::new(READS, 1 << 20, PIECE_BYTES) {
     Ok(geometry) => geometry,
     Err(_) => unreachable!(),
 };

@@ -7,7 +7,7 @@ use core::{
     sync::atomic::{AtomicU32, Ordering, fence},
 };
 
-use crate::{Atomic, Error, transport::copy_bytes, wire::Update};
+use crate::{Atomic, Error, memory::copy_bytes, wire::Update};
 
 /// A range of a region, our own or a peer's that is mapped here.
 #[derive(Clone, Copy, Debug)]
