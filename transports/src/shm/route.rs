@@ -74,7 +74,7 @@ impl Chooser {
             self.quota_bytes = if self.on_trial {
                 TRIAL_BYTES
             } else {
-                self.spacing = (2 * self.spacing).min(MAX_SPACING);
+                self.spacing = (4 * self.spacing).min(MAX_SPACING);
                 self.started_bytes.saturating_mul(self.spacing)
             };
             self.started_bytes = 0;
