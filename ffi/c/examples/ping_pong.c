@@ -12,7 +12,7 @@
 static const uint64_t TAG = 1, SECOND_NS = 1000000000;
 static spinwire_worker worker;
 static spinwire_endpoint peer;
-static bool spin;
+static bool spin, completed;
 
 static spinwire_status check(spinwire_status status) {
     if (status >= 0) return status;
@@ -24,11 +24,10 @@ static void poll_once(void) {
     if (check(spinwire_progress(worker)) == 0 && !spin) sched_yield();
 }
 
-static void finish(spinwire_status status, spinwire_completion *completion) {
-    while (check(status) == SPINWIRE_PENDING) {
-        poll_once();
-        status = spinwire_test(worker, completion->request, NULL);
-    }
+// Waits for the one operation that is under way.
+static void finish(spinwire_status status) {
+    if (check(status) != SPINWIRE_PENDING) return;
+    for (completed = false; !completed;) poll_once();
 }
 
 static void send_word(uint64_t word) {
@@ -38,14 +37,20 @@ static void send_word(uint64_t word) {
     check(status);
 }
 
-// Receives from the peer alone, so that the receive fails if the peer dies.
 static uint64_t receive_word(void) {
+    const spinwire_endpoint anyone = {0};
     uint64_t word;
-    spinwire_completion done = {.size = sizeof done};
-    finish(spinwire_recv_tagged(worker, peer, TAG, SPINWIRE_EXACT, &word, sizeof word, NULL, &done), &done);
+    finish(spinwire_recv_tagged(worker, anyone, TAG, SPINWIRE_EXACT, &word, sizeof word, NULL, NULL));
     return word;
 }
 
+static void on_completion(void *context, spinwire_worker from, const spinwire_completion *completion) {
+    (void)context, (void)from;
+    check(completion->status);
+    completed = true;
+}
+
+// The death of the peer ends this process too.
 static void on_event(void *context, spinwire_worker from, const spinwire_event *event) {
     (void)context, (void)from;
     check(event->status);
@@ -53,7 +58,7 @@ static void on_event(void *context, spinwire_worker from, const spinwire_event *
 }
 
 static void connect_pair(bool first, const char *name) {
-    spinwire_handler handler = {.size = sizeof handler, .on_event = on_event};
+    spinwire_handler handler = {.size = sizeof handler, .on_completion = on_completion, .on_event = on_event};
     spinwire_connect_options patient = {.size = sizeof patient, .retry_ns = 60 * SECOND_NS};
     spinwire_listener listener;
     spinwire_endpoint connecting;
@@ -62,8 +67,6 @@ static void connect_pair(bool first, const char *name) {
     if (first) check(spinwire_connect_listener(worker, name, &patient, &connecting));
     else check(spinwire_listen(worker, name, &listener));
     while (!peer.bits) poll_once();
-    // Without a handler, completions wait for spinwire_test.
-    check(spinwire_set_handler(worker, NULL));
 }
 
 static double bounce(bool first, uint64_t rounds) {
@@ -96,8 +99,7 @@ int main(int argc, char **argv) {
     connect_pair(first, name);
     bounce(first, rounds / 10 + 1);
     double mean_ns = bounce(first, rounds);
-    spinwire_completion closed = {.size = sizeof closed};
-    finish(spinwire_close(worker, peer, 10 * SECOND_NS, NULL, &closed), &closed);
+    finish(spinwire_close(worker, peer, 10 * SECOND_NS, NULL, NULL));
     check(spinwire_worker_destroy(worker));
 
     int status = 0;

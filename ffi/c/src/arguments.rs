@@ -33,21 +33,41 @@ pub(crate) unsafe trait Growable: Sized {
     /// `from` is null, or readable for the size that it states.
     #[inline(always)]
     unsafe fn read(from: *const Self) -> Result<Self, Error> {
-        let mut value = Self::zeroed();
-        if !from.is_null() {
-            // SAFETY: the caller's promise. The size is read first, since it may be the only field.
-            let bytes = unsafe { slice::from_raw_parts(from.cast::<u8>(), stated_size(from)?) };
-            let (known, newer) = bytes.split_at(bytes.len().min(size_of::<Self>()));
-            if newer.iter().any(|&byte| byte != 0) {
-                return Err(Error::Unavailable("an option is newer than this library"));
-            }
-            // SAFETY: `known` fits, and C has put valid fields in it.
-            unsafe {
-                ptr::copy_nonoverlapping(known.as_ptr(), (&raw mut value).cast(), known.len())
+        static ZEROS: [u64; 16] = [0; 16];
+        const { assert!(size_of::<Self>() <= size_of::<[u64; 16]>()) };
+        let mut spare = MaybeUninit::<Self>::uninit();
+        // SAFETY: the caller's promise. The size is read first, since it may be the only field.
+        // Each source is then a whole struct, in which zeros or C's fields are valid.
+        unsafe {
+            let whole = if from.is_null() {
+                ZEROS.as_ptr().cast()
+            } else if stated_size(from)? == size_of::<Self>() {
+                from
+            } else {
+                convert(from, &mut spare)?
             };
+            Ok(whole.read())
         }
-        Ok(value)
     }
+}
+
+/// Makes an older or a newer version of a struct into ours.
+///
+/// # Safety
+///
+/// `from` is readable for the size that it states.
+#[cold]
+unsafe fn convert<T: Growable>(from: *const T, to: &mut MaybeUninit<T>) -> Result<*const T, Error> {
+    // SAFETY: the caller's promise.
+    let bytes = unsafe { slice::from_raw_parts(from.cast::<u8>(), stated_size(from)?) };
+    let (known, newer) = bytes.split_at(bytes.len().min(size_of::<T>()));
+    if newer.iter().any(|&byte| byte != 0) {
+        return Err(Error::Unavailable("an option is newer than this library"));
+    }
+    let to: *mut T = to.write(T::zeroed());
+    // SAFETY: `known` fits.
+    unsafe { ptr::copy_nonoverlapping(known.as_ptr(), to.cast(), known.len()) };
+    Ok(to)
 }
 
 /// # Safety
@@ -77,16 +97,17 @@ impl<T: Growable> Room<T> {
     /// Writes the fields that both versions have, and leaves the size as it was.
     #[inline(always)]
     pub fn write(self, value: T) {
-        const SIZE: usize = size_of::<usize>();
-        let (from, to) = ((&raw const value).cast::<u8>(), self.0.cast::<u8>());
-        // SAFETY: `new` has checked that there is room for `self.1` bytes, and at least the size.
-        let copy = |len: usize| unsafe {
-            ptr::copy_nonoverlapping(from.add(SIZE), to.add(SIZE), len - SIZE)
-        };
-        match self.1 {
-            0 => {}
-            size if size >= size_of::<T>() => copy(size_of::<T>()),
-            size => copy(size),
+        let Self(at, size) = self;
+        let mut spare = MaybeUninit::uninit();
+        // The fields go straight to a whole struct, and to an older one by way of the spare.
+        let whole = if size >= size_of::<T>() { at } else { spare.as_mut_ptr() };
+        // SAFETY: `new` has checked that there is room for `size` bytes, which is zero for null.
+        unsafe {
+            whole.write(value);
+            whole.cast::<usize>().write(size);
+            if (1..size_of::<T>()).contains(&size) {
+                ptr::copy_nonoverlapping(whole.cast::<u8>(), at.cast(), size);
+            }
         }
     }
 }

@@ -183,7 +183,7 @@ impl spinwire::Handler for Callbacks {
         slot.message.set(None);
     }
 
-    #[inline]
+    #[inline(always)]
     fn on_completion(&mut self, cx: &mut Context, completion: spinwire::Completion) {
         self.call(cx, |handler| handler.on_completion, &Completion::from(completion));
     }

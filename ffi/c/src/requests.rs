@@ -125,8 +125,11 @@ impl From<spinwire::Completion> for Completion {
             tag,
             extra,
             fetched,
+            buffer,
             ..
         } = completion;
+        // Now, or the whole completion would be kept on the stack for a drop during unwinding.
+        drop(buffer);
         let (request, endpoint) = (
             request.map(Into::into).unwrap_or_default(),
             endpoint.map(Into::into).unwrap_or_default(),

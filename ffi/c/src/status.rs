@@ -151,9 +151,9 @@ pub(crate) fn report(error: impl Into<SetupError>) -> Status {
     status
 }
 
-#[inline]
+#[inline(always)]
 pub(crate) fn report_result(result: Result<(), Error>) -> Status {
-    result.map_or_else(report, |()| SPINWIRE_OK)
+    if let Err(error) = result { report(error) } else { SPINWIRE_OK }
 }
 
 fn status_of(error: Error) -> Status {

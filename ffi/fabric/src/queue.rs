@@ -25,8 +25,10 @@ pub struct Entry {
 }
 
 impl Entry {
+    const BLANK: Self = Self::new(null_mut(), 0);
+
     #[inline(always)]
-    pub fn new(op_context: Opaque, flags: u64) -> Self {
+    pub const fn new(op_context: Opaque, flags: u64) -> Self {
         let fields =
             fi_cq_tagged_entry { op_context, flags, len: 0, buf: null_mut(), data: 0, tag: 0 };
         Self { fields, source: FI_ADDR_NOTAVAIL }
@@ -108,7 +110,9 @@ impl Queue {
 
     #[inline(always)]
     pub fn push(&self, entry: Entry) {
-        self.entries.borrow_mut().push_back(entry);
+        // Written in place, since the queue's own call would take the entry through the stack.
+        let mut entries = self.entries.borrow_mut();
+        *entries.push_back_mut(Entry::BLANK) = entry;
     }
 
     #[cold]
@@ -131,9 +135,10 @@ impl Queue {
         ensure(!entries.is_empty(), FI_EAGAIN)?;
         let mut taken = 0;
         while taken < count
-            && let Some(entry) = entries.pop_front()
+            && let Some(entry) = entries.front()
         {
-            take(taken, &entry);
+            take(taken, entry);
+            entries.pop_front();
             taken += 1;
         }
         Ok(taken)

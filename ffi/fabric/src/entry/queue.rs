@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::ffi::{CStr, c_char};
 use std::io::Write;
+use std::mem::MaybeUninit;
 use std::os::fd::AsRawFd;
 use std::ptr::null_mut;
 use std::time::Duration;
@@ -88,11 +89,17 @@ impl Completions {
         /// `Format` is a prefix of the entry's fields, and `out` has room for one at `position`.
         #[inline(always)]
         unsafe fn put<Format>(entry: &Entry, out: Opaque, position: usize) {
-            // SAFETY: the caller's promise.
-            unsafe {
-                out.cast::<Format>()
-                    .add(position)
-                    .write((&raw const entry.fields).cast::<Format>().read())
+            let from = (&raw const entry.fields).cast::<MaybeUninit<usize>>();
+            // Word by word, as it was just written: a wider load would wait for those stores.
+            for word in 0..size_of::<Format>() / size_of::<usize>() {
+                // SAFETY: the caller's promise.
+                unsafe {
+                    out.cast::<Format>()
+                        .add(position)
+                        .cast::<MaybeUninit<usize>>()
+                        .add(word)
+                        .write(from.add(word).read_volatile())
+                }
             }
         }
 

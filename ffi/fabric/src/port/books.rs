@@ -11,6 +11,7 @@ use super::peers::Peers;
 use super::untagged::Untagged;
 use super::{Binding, HAS_DATA, id};
 use crate::abi::*;
+use crate::offer::LATE_COMPLETION;
 use crate::queue::{Entry, Failure};
 
 /// The flags of an operation that its completion repeats.
@@ -70,9 +71,11 @@ impl Pending {
 
     #[inline(always)]
     fn take(&mut self, index: usize) -> Option<Operation> {
-        let (_, operation) = self.slots.get_mut(index)?.take()?;
+        let slot = self.slots.get_mut(index)?;
+        let (_, Operation { context, flags, extra, token }) = *slot.as_ref()?;
+        *slot = None;
         self.vacant.push(index);
-        Some(operation)
+        Some(Operation { context, flags, extra, token })
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &(Request, Operation)> {
@@ -105,7 +108,7 @@ impl Books {
     #[inline(always)]
     pub fn track(&mut self, cx: &mut Context, operation: Operation, posted: Posted) {
         match posted {
-            Posted::Done(completion) => self.finish(cx, operation, &completion),
+            Posted::Done(completion) => self.finish(cx, operation, completion),
             Posted::Pending(request) => {
                 let attached =
                     cx.set_request_data(request, self.pending.insert(request, operation) as u64);
@@ -114,16 +117,39 @@ impl Books {
         }
     }
 
+    /// A plain success is reported from registers: a call that took the completion or the
+    /// operation by pointer would put both on the stack for every message.
     #[inline(always)]
-    fn finish(&mut self, cx: &mut Context, operation: Operation, completion: &Completion) {
-        let Completion { endpoint, status, tag, extra, len, .. } = *completion;
-        if operation.flags & FI_SEND != 0 {
-            return self.finish_send(cx, operation, endpoint, status);
+    fn finish(&mut self, cx: &mut Context, operation: Operation, completion: Completion) {
+        let Operation { context, flags, extra: kept_extra, token } = operation;
+        let Completion { endpoint: source, status, tag, extra, len, buffer, .. } = completion;
+        let room = buffer.len();
+        drop(buffer);
+        let (tag, extra) = if flags & FI_TAGGED != 0 { (tag, extra) } else { (0, kept_extra) };
+        let arrival = Arrival { source, tag, extra, len: len.min(room) };
+        if status.is_err() || flags & LATE_COMPLETION != 0 {
+            let operation = Operation { context, flags, extra, token };
+            self.finish_otherwise(cx, operation, arrival, status);
+        } else if flags & FI_SEND == 0 {
+            self.report_receive(cx, Operation::new(context, flags), arrival, Ok(()));
+        } else {
+            self.report_send(Operation::new(context, flags), Ok(()));
         }
-        let len = len.min(completion.buffer.len());
-        let (tag, extra) =
-            if operation.flags & FI_TAGGED != 0 { (tag, extra) } else { (0, operation.extra) };
-        self.report_receive(cx, operation, Arrival { source: endpoint, tag, extra, len }, status);
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn finish_otherwise(
+        &mut self,
+        cx: &mut Context,
+        operation: Operation,
+        arrival: Arrival,
+        status: Result<(), Error>,
+    ) {
+        match operation.flags & FI_SEND {
+            0 => self.report_receive(cx, operation, arrival, status),
+            _ => self.finish_send(cx, operation, arrival.source, status),
+        }
     }
 
     #[inline(always)]
@@ -176,7 +202,7 @@ impl Handler for Books {
     #[inline(always)]
     fn on_completion(&mut self, cx: &mut Context, completion: Completion) {
         if let Some(operation) = self.pending.take(completion.user_data as usize) {
-            self.finish(cx, operation, &completion);
+            self.finish(cx, operation, completion);
         }
     }
 

@@ -56,7 +56,6 @@ pub fn answer(cx: &mut Context, peer: Endpoint, token: u64) {
 
 impl Books {
     /// The worker is done with a send's buffer.
-    #[inline(always)]
     pub fn finish_send(
         &mut self,
         cx: &mut Context,
@@ -74,7 +73,6 @@ impl Books {
         }
     }
 
-    #[inline(never)]
     fn finish_late(
         &mut self,
         cx: &mut Context,
