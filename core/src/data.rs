@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use core::{mem, ptr::NonNull};
+use core::{hint::cold_path, mem, ptr::NonNull};
 
 use crate::{
     Buffer, Error, Pack, Release, Unpack,
@@ -177,6 +177,7 @@ impl Data {
             // SAFETY: these are the parts of a buffer that was taken apart, and now they are gone.
             return unsafe { Buffer::reassemble(self.start, len, capacity, release) };
         }
+        cold_path();
         if !self.is_contiguous() {
             self.finish_object();
         }

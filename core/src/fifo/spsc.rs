@@ -8,6 +8,7 @@
 
 #![allow(unsafe_code)]
 
+use core::hint::cold_path;
 use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -355,7 +356,12 @@ impl<S: Storage> Consumer<S> {
             let len = (&raw const (*slot.as_ptr()).len).read_volatile();
             (len as usize, Header([word(0), word(1), word(2)]))
         };
-        let body = if len <= INLINE_BYTES { inline_body(slot) } else { self.take_payload(len)? };
+        let body = if len <= INLINE_BYTES {
+            inline_body(slot)
+        } else {
+            cold_path();
+            self.take_payload(len)?
+        };
         self.next.slot = position.wrapping_add(1);
         Ok(Some(Frame { header, len, body }))
     }

@@ -1,5 +1,7 @@
 //! Messages that wait for a receive.
 
+use core::hint::cold_path;
+
 use arrayvec::ArrayVec;
 
 use super::{Class, Index, Pattern};
@@ -102,6 +104,7 @@ impl Arrivals {
     #[inline(always)]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
         let oldest = self.order.first()?;
+        cold_path();
         if self.accepts(pattern, oldest) {
             Some(oldest)
         } else {

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use core::hint::cold_path;
 use core::ptr::{self, NonNull};
 
 /// From just above this length, glibc copies by a string instruction, which waits longer than its
@@ -17,8 +18,11 @@ const PIECE_BYTES: usize = 2048;
 pub(crate) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise, and each arm's lower bound is the size of its word.
     unsafe {
+        if (8..=16).contains(&len) {
+            return copy_ends::<u64>(from, to, len);
+        }
+        cold_path();
         match len {
-            8..=16 => copy_ends::<u64>(from, to, len),
             17..=32 => copy_ends::<u128>(from, to, len),
             _ => ptr::copy_nonoverlapping(from, to, len),
         }

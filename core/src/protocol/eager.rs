@@ -235,6 +235,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// Out of line, so that the shortest messages' path has no call and no blocks to count.
+    #[cold]
     #[inline(never)]
     fn take_longer_tagged(
         &mut self,

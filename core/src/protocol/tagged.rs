@@ -1,5 +1,7 @@
 //! Tagged messages: sends, receives and probes.
 
+use core::hint::cold_path;
+
 use crate::{
     Buffer, Completion, Context, Endpoint, Envelope, Error, Handler, Match, Posted, Refused,
     Request, Stored, Tag,
@@ -104,6 +106,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// A receive whose message is here already, or that may be refused.
+    #[cold]
     #[inline(never)]
     fn recv_now(
         &mut self,
@@ -214,6 +217,7 @@ impl<T: Transport> Context<T> {
     ) {
         let mut operation = self.requests.entry(request);
         if operation.roll.is_some() {
+            cold_path();
             self.unroll(request);
             operation = self.requests.entry(request);
         }
@@ -231,6 +235,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// The receive is a scope's or a caller's, is too short, or unpacks its data.
+    #[cold]
     #[inline(never)]
     fn fulfil_otherwise(&mut self, request: u32, source: Endpoint, label: Label, body: &[u8]) {
         let operation = &mut self.requests[request];
@@ -240,6 +245,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// Stores a whole message that no receive has matched, if the peer has the credit for it.
+    #[cold]
     #[inline(never)]
     fn store_unexpected(&mut self, peer: u32, label: Label, body: &[u8]) -> bool {
         let Ok(record) =

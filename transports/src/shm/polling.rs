@@ -3,6 +3,8 @@
 //! Rings that were active lately are hot, and are polled in each pass. An idle one cools for a
 //! housekeeping period, in which its sender learns to ring the doorbell, and then costs nothing.
 
+use std::hint::cold_path;
+
 use spinwire_core::Error;
 use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS};
 use spinwire_core::transport::{Arrival, LinkEvent, LinkId};
@@ -96,6 +98,7 @@ impl Shm {
                 Ok(Some(frame)) => {
                     self.turns.idle_at_ns = BUSY;
                     if self.turns.awaits {
+                        cold_path();
                         link.prepare_answer();
                         frame.prefetch();
                         // A look at the next slot would cost a miss, so the next pass takes it.
@@ -105,6 +108,7 @@ impl Shm {
                     return Some(Arrival { link: id, header, len, body });
                 }
                 Ok(None) => {
+                    cold_path();
                     link.end_batch();
                     if self.turns.awaits {
                         link.pair.producer.prefetch_payload();
