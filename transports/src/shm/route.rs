@@ -14,7 +14,9 @@ pub(super) enum Route {
 const SAMPLE_BYTES: u64 = 2 << 20;
 /// A trial renews both of a route's measurements.
 const TRIAL_BYTES: u64 = 2 * SAMPLE_BYTES;
-/// The faster route carries up to this many times as much as each trial of the slower one.
+/// The faster route carries this many times as much as each trial of the slower one, and more while
+/// it stays the faster.
+const FIRST_SPACING: u64 = 16;
 const MAX_SPACING: u64 = 64;
 
 /// A route's last two measurements, in nanoseconds for each MiB. The lower counts, so that one
@@ -49,8 +51,8 @@ impl Chooser {
             faster: Route::Staged,
             on_trial: false,
             started_bytes: 0,
-            quota_bytes: 4 * TRIAL_BYTES,
-            spacing: 4,
+            quota_bytes: FIRST_SPACING * TRIAL_BYTES,
+            spacing: FIRST_SPACING,
         }
     }
 
@@ -74,7 +76,7 @@ impl Chooser {
             self.quota_bytes = if self.on_trial {
                 TRIAL_BYTES
             } else {
-                self.spacing = (4 * self.spacing).min(MAX_SPACING);
+                self.spacing = (2 * self.spacing).min(MAX_SPACING);
                 self.started_bytes.saturating_mul(self.spacing)
             };
             self.started_bytes = 0;

@@ -1,7 +1,7 @@
 //! Frames in the byte stream, and buffers that keep them aligned.
 //!
 //! A frame is a mark, the length of its body as 32 bits little-endian, the core's header, the body,
-//! and zeros up to a multiple of eight bytes.
+//! and zeros up to a multiple of eight bytes. Fillers may lie between frames.
 
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -15,14 +15,15 @@ use crate::heap::Heap;
 
 /// Starts every frame, so that another protocol's first bytes give it away.
 const MARK: [u8; 4] = *b"\xd1SW1";
+/// The mark, and a length that no body has.
+pub(super) const FILLER: [u8; 8] = *b"\xd1SW1FILL";
 /// Everything before the body.
 pub(super) const HEAD_BYTES: usize = 8 + Header::BYTES;
 /// The longest body that is built in place and arrives in one piece: 8 KiB of data, and room for
 /// what protocols put before it.
 pub(super) const MAX_BODY: usize = 8 * 1024 + 128;
-/// The longest body that is sent. Other frames wait for at most this much, and with longer ones a
-/// long message took up to three times as long to arrive.
-pub(super) const MAX_GATHERED: usize = 127 * 1024;
+/// The longest body that is sent. Other frames wait for at most this much.
+pub(super) const MAX_GATHERED: usize = 256 * 1024;
 /// The longest body that a peer may send.
 const MAX_RECEIVED: usize = 1 << 20;
 

@@ -10,7 +10,7 @@ use spinwire_core::transport::{Arrival, Header, LinkId};
 use spinwire_linux::Errno;
 use spinwire_linux::net::TcpStream;
 
-use super::frame::{self, Aligned, HEAD_BYTES, MAX_BODY, padded};
+use super::frame::{self, Aligned, FILLER, HEAD_BYTES, MAX_BODY, padded};
 
 const SHARED_BYTES: usize = 64 * 1024;
 /// What is read beyond a body that bypasses the buffers: enough for small frames and the next head,
@@ -134,6 +134,9 @@ impl Turn {
         link: LinkId,
         inbound: &mut Inbound,
     ) -> Result<Option<Arrival>, Error> {
+        while inbound.split.is_none() && self.buffer[self.start..self.end].starts_with(&FILLER) {
+            self.start += FILLER.len();
+        }
         let bytes = &self.buffer[self.start..self.end];
         if let Some((header, rest)) = inbound.split {
             // Whole words, so that the next piece is aligned too.

@@ -9,9 +9,15 @@ use spinwire_core::transport::{Header, Token};
 use spinwire_linux::Errno;
 use spinwire_linux::net::TcpStream;
 
-use super::frame::{self, Aligned, HEAD_BYTES, MAX_BODY, padded};
+use super::frame::{self, Aligned, FILLER, HEAD_BYTES, MAX_BODY, padded};
 
 const BUFFER_BYTES: usize = 2 * (HEAD_BYTES + MAX_BODY);
+
+/// The kernel copies a write to the start of a page, if the socket is idle. AMD's processors do that
+/// twenty times more slowly if the bytes land less than this far beyond their old place in a page,
+/// which is just where a head would put those of a large `malloc`.
+const SLOW_SHIFT_BYTES: usize = 32;
+const PAGE_BYTES: usize = 4096;
 
 /// A gathered body, which takes the place of the buffer's bytes from `at` up to `resume`.
 struct Gathered {
@@ -39,8 +45,8 @@ impl Outbound {
         self.start == self.end && self.gathered.is_none()
     }
 
-    pub(super) fn is_gathering(&self) -> bool {
-        self.gathered.is_some()
+    pub(super) fn can_gather(&self) -> bool {
+        self.gathered.is_none() && self.has_room(SLOW_SHIFT_BYTES + 8)
     }
 
     /// Whether a frame with a copied body of `len` bytes fits. Room comes back only when all is
@@ -67,12 +73,17 @@ impl Outbound {
         self.end += frame.len();
     }
 
-    /// Queues a frame whose body stays where it is. It needs the room of an 8-byte body.
+    /// Queues a frame whose body stays where it is, if [`Outbound::can_gather`].
     ///
     /// # Safety
     ///
     /// `body` stays readable until `write` returns `token`, or `self` is cleared or dropped.
     pub(super) unsafe fn gather(&mut self, header: Header, body: NonNull<[u8]>, token: Token) {
+        let shift = (self.end + HEAD_BYTES - self.start).wrapping_sub(body.addr().get());
+        if (1..SLOW_SHIFT_BYTES).contains(&(shift % PAGE_BYTES)) {
+            self.buffer[self.end..][..SLOW_SHIFT_BYTES].as_chunks_mut().0.fill(FILLER);
+            self.end += SLOW_SHIFT_BYTES;
+        }
         let padding = padded(body.len()) - body.len();
         frame::write_head(&mut self.buffer[self.end..], header, body.len());
         let at = self.end + HEAD_BYTES;

@@ -131,8 +131,7 @@ unsafe impl Transport for Tcp {
         body: NonNull<[u8]>,
         token: Token,
     ) -> Result<Finish, Refusal> {
-        let link =
-            self.with_room(id, |it| it.outbound.has_room(8) && !it.outbound.is_gathering())?;
+        let link = self.with_room(id, |it| it.outbound.can_gather())?;
         // SAFETY: the caller keeps `body` readable until we say so, or drop the link.
         unsafe { link.outbound.gather(header, body, token) };
         let has_left = !link.is_blocked && self.write(id).is_some();
