@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use core::hint::cold_path;
+use core::ops::Range;
 use core::ptr::NonNull;
 use core::slice;
 use core::sync::atomic::Ordering::{Acquire, Release};
@@ -24,6 +25,7 @@ const MAX_BATCH: u32 = 32;
 const MAX_BATCH_BYTES: u32 = 32 * 1024;
 /// Far enough ahead to hide a miss between distant processors.
 const PREFETCH_SLOTS: u32 = 12;
+const PREFETCH_LEAD_BYTES: u32 = 4096;
 /// About as many misses as a processor keeps under way. It drops the prefetches beyond those.
 const PREFETCH_BYTES: u32 = 8 * LINE_BYTES as u32;
 
@@ -198,11 +200,24 @@ impl<S: Storage> Producer<S> {
         }
     }
 
-    /// Starts to take a slot that a stream will soon fill from the consumer's cache.
+    /// Starts to take the room that a stream of such bodies will soon fill from the consumer's cache.
     #[inline(always)]
-    pub fn prefetch(&self) {
+    pub fn prefetch(&self, len: usize) {
         if self.limit.slot.wrapping_sub(self.next.slot) > PREFETCH_SLOTS {
             prefetch_for_write(self.storage.slot(self.next.slot.wrapping_add(PREFETCH_SLOTS)));
+        }
+        if len > INLINE_BYTES {
+            let lead = PREFETCH_LEAD_BYTES;
+            self.prefetch_room(lead..lead + footprint(len).min(2 * PREFETCH_BYTES));
+        }
+    }
+
+    /// Starts to take what is free of this range of the payload area, counted from the next body.
+    #[inline(never)]
+    fn prefetch_room(&self, range: Range<u32>) {
+        let free = self.limit.payload.wrapping_sub(self.next.payload);
+        for offset in (range.start..range.end.min(free)).step_by(LINE_BYTES) {
+            prefetch_for_write(self.storage.payload(self.next.payload.wrapping_add(offset)));
         }
     }
 
@@ -216,18 +231,10 @@ impl<S: Storage> Producer<S> {
     #[inline(always)]
     pub fn prefetch_payload(&mut self) {
         if self.prefetched != self.last_footprint {
-            self.prefetch_more_payload();
+            let end = self.last_footprint.min(self.prefetched + PREFETCH_BYTES);
+            self.prefetch_room(self.prefetched..end);
+            self.prefetched = end;
         }
-    }
-
-    #[inline(never)]
-    fn prefetch_more_payload(&mut self) {
-        let free = self.limit.payload.wrapping_sub(self.next.payload);
-        let end = self.last_footprint.min(self.prefetched + PREFETCH_BYTES);
-        for offset in (self.prefetched..end.min(free)).step_by(LINE_BYTES) {
-            prefetch_for_write(self.storage.payload(self.next.payload.wrapping_add(offset)));
-        }
-        self.prefetched = end;
     }
 
     /// A number that changes with each frame published.

@@ -48,7 +48,7 @@ use crate::shareable::Allocator;
 use crate::system::system;
 
 /// Up to this length, two copies through the ring beat a rendezvous.
-const EAGER_BYTES: usize = 32 * 1024;
+const EAGER_BYTES: usize = 24 * 1024;
 /// More frames than this between two passes are a stream, whose slots are prefetched. For a lone
 /// message, that would cost the receiver a miss when it looks for the next.
 const BURST_FRAMES: u32 = 2;
@@ -133,7 +133,7 @@ impl Shm {
             link.announce_frame();
             self.burst = self.burst.wrapping_add(1);
             if self.burst > BURST_FRAMES {
-                link.pair.producer.prefetch();
+                link.pair.producer.prefetch(body.len());
             }
         }
         sent

@@ -22,8 +22,9 @@ pub(super) const HEAD_BYTES: usize = 8 + Header::BYTES;
 /// The longest body that is built in place and arrives in one piece: 8 KiB of data, and room for
 /// what protocols put before it.
 pub(super) const MAX_BODY: usize = 8 * 1024 + 128;
-/// The longest body that is sent. Other frames wait for at most this much.
-pub(super) const MAX_GATHERED: usize = 256 * 1024;
+/// The longest body that is sent. Other frames wait for at most this much, and it fills two of the
+/// kernel's largest packets.
+pub(super) const MAX_GATHERED: usize = 127 * 1024;
 /// The longest body that a peer may send.
 const MAX_RECEIVED: usize = 1 << 20;
 

@@ -13,10 +13,10 @@ use super::frame::{self, Aligned, FILLER, HEAD_BYTES, MAX_BODY, padded};
 
 const BUFFER_BYTES: usize = 2 * (HEAD_BYTES + MAX_BODY);
 
-/// The kernel copies a write to the start of a page, if the socket is idle. AMD's processors do that
-/// twenty times more slowly if the bytes land less than this far beyond their old place in a page,
-/// which is just where a head would put those of a large `malloc`.
-const SLOW_SHIFT_BYTES: usize = 32;
+/// AMD's processors copy twenty times more slowly if the bytes land less than a head's length beyond
+/// their old place in a page. An idle socket takes a write near the start of a page, where large
+/// buffers start too. So a body that starts within this much of a page follows as many fillers.
+const NEAR_PAGE_START_BYTES: usize = 256;
 const PAGE_BYTES: usize = 4096;
 
 /// A gathered body, which takes the place of the buffer's bytes from `at` up to `resume`.
@@ -46,7 +46,7 @@ impl Outbound {
     }
 
     pub(super) fn can_gather(&self) -> bool {
-        self.gathered.is_none() && self.has_room(SLOW_SHIFT_BYTES + 8)
+        self.gathered.is_none() && self.has_room(NEAR_PAGE_START_BYTES + 8)
     }
 
     /// Whether a frame with a copied body of `len` bytes fits. Room comes back only when all is
@@ -79,10 +79,10 @@ impl Outbound {
     ///
     /// `body` stays readable until `write` returns `token`, or `self` is cleared or dropped.
     pub(super) unsafe fn gather(&mut self, header: Header, body: NonNull<[u8]>, token: Token) {
-        let shift = (self.end + HEAD_BYTES - self.start).wrapping_sub(body.addr().get());
-        if (1..SLOW_SHIFT_BYTES).contains(&(shift % PAGE_BYTES)) {
-            self.buffer[self.end..][..SLOW_SHIFT_BYTES].as_chunks_mut().0.fill(FILLER);
-            self.end += SLOW_SHIFT_BYTES;
+        let place = padded(body.addr().get() % PAGE_BYTES);
+        if place <= NEAR_PAGE_START_BYTES {
+            self.buffer[self.end..][..place].as_chunks_mut().0.fill(FILLER);
+            self.end += place;
         }
         let padding = padded(body.len()) - body.len();
         frame::write_head(&mut self.buffer[self.end..], header, body.len());
