@@ -180,7 +180,9 @@ fn tcp_frames_may_be_cut_at_any_byte() {
         let header = Header([u64::MAX, in_pieces.into(), 0]).to_bytes();
         for body in &bodies {
             let (len, padding) = (body.len() as u32, vec![0; body.len().wrapping_neg() % 8]);
-            let frame = [b"\xd1SW1", &len.to_le_bytes()[..], &header, body, &padding].concat();
+            let fillers = b"\xd1SW1FILL".repeat(body.len() % 3);
+            let head = [&fillers[..], b"\xd1SW1", &len.to_le_bytes(), &header].concat();
+            let frame = [&head[..], body, &padding].concat();
             let (start, rest) = frame.split_at(frame.len().min(60));
             let (middle, end) = rest.split_at(rest.len().saturating_sub(20));
             for bytes in start.chunks(1).chain(middle.chunks(333)).chain(end.chunks(1)) {
