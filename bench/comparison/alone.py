@@ -63,6 +63,15 @@ def idle(programs: Programs, rounds: int) -> str:
     return units.table(["`spinwire-perf run`", "Mean, relative", "Median, relative", "p99.9"], rows)
 
 
+def from_c(programs: Programs, rounds: int) -> str:
+    iters = 100_000
+    rust = f"tag-lat --iters {iters} --no-percentiles"
+    pairs = [(programs.c_ns(iters), programs.spinwire(rust)["mean_ns"]) for _ in range(7 * rounds)]
+    c_ns, rust_ns = sorted(pairs, key=lambda pair: pair[0] / pair[1])[len(pairs) // 2]
+    row = [units.time(c_ns), units.time(rust_ns), f"{c_ns / rust_ns:.2f}"]
+    return units.table(["C, shared library", "Rust", "Ratio"], [row])
+
+
 def tail(programs: Programs) -> str:
     rows = []
     for command in TAILS:

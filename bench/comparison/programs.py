@@ -57,6 +57,15 @@ def build_ucx(prefix: Path | None) -> Path:
     return binary
 
 
+def build_c_ping_pong() -> Path:
+    print("Building the C library", file=sys.stderr)
+    prefix = ROOT / "target/compare/prefix"
+    output(["ffi/c/install", prefix], timeout_s=None)
+    link = [f"-I{prefix}/include", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib", "-lspinwire"]
+    output(["cc", "-O2", "ffi/c/examples/ping_pong.c", "-o", prefix / "ping_pong", *link])
+    return prefix / "ping_pong"
+
+
 class UcxPair:
     def __init__(self, command: list[str], settings: dict[str, str]) -> None:
         env = os.environ | settings | {"UCX_NET_DEVICES": "lo", "UCX_LOG_FILE": "stderr"}
@@ -71,16 +80,20 @@ class UcxPair:
 
 
 class Programs:
-    def __init__(self, perf: Path | None, ucx: Path | None, needs_ucx: bool) -> None:
+    def __init__(self, perf: Path | None, ucx: Path | None, needs_ucx: bool, needs_c: bool) -> None:
         if not {0, 1} <= os.sched_getaffinity(0):
             sys.exit("compare: it needs CPUs 0 and 1")
         self.ucx_pair = build_ucx(ucx) if needs_ucx else None
+        self.c_ping_pong = build_c_ping_pong() if needs_c else None
         self.pairs: dict[tuple[str, str, int, int], UcxPair] = {}
         self.perf = perf.resolve() if perf else build_spinwire()
 
     def spinwire(self, arguments: str) -> Figures:
         figures: Figures = json.loads(output([self.perf, "run", *arguments.split(), "--cpus", "0,1", "--json"]))
         return figures
+
+    def c_ns(self, iters: int) -> float:
+        return float(json.loads(output([self.c_ping_pong, iters, "spin"]))["mean_ns"])
 
     def floor_ns(self) -> float:
         return self.spinwire("line-lat --iters 10000 --no-percentiles")["mean_ns"]

@@ -31,7 +31,7 @@ class Case:
     test: str
     size: int
     depth: int = 0
-    batch: bool = False
+    options: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def run_once(programs: Programs, case: Case, name: str, iters: int, number: int)
     if name != SPINWIRE:
         return programs.ucx(case.transport, name, case.depth, number % 3).mean_ns(case.test, case.size, iters)
     options = f"--transport {case.transport} --size {case.size} --depth {case.depth} --iters {iters}"
-    return programs.spinwire(f"{case.test} {options} --no-percentiles" + " --batch" * case.batch)["mean_ns"]
+    return programs.spinwire(f"{case.test} {options} --no-percentiles {case.options}")["mean_ns"]
 
 
 def is_same_placement(floor_ns: float, other_ns: float) -> bool:
@@ -133,7 +133,8 @@ def redo_moved(programs: Programs, points: list[Point], rounds: int) -> None:
 def cases(programs: Programs, rounds: int) -> dict[str, Point]:
     chosen = {
         "`tag-depth --depth 1000` on `shm`, 8 B": Case("shm", "tag-depth", 8, depth=1000),
-        "`tag-bw --batch` on `tcp`, 8 B": Case("tcp", "tag-bw", 8, batch=True),
+        "`tag-bw --test-requests` on `shm`, 8 B": Case("shm", "tag-bw", 8, options="--test-requests"),
+        "`tag-bw --batch` on `tcp`, 8 B": Case("tcp", "tag-bw", 8, options="--batch"),
     }
     return {label: compare(programs, case, rounds, 4 * RUN_NS, {}) for label, case in chosen.items()}
 

@@ -14,7 +14,7 @@ fn every_test_verifies_on(transport: &str) {
         // The first wraps a stream's window of 64, and the others its window of 13.
         for (size, iters, options) in [
             (5, 70, "--wait yield --batch"),
-            (300_001, 15, "--wait sleep"),
+            (300_001, 15, "--wait sleep --test-requests"),
             (300_001, 15, "--wait yield --memory shared"),
         ] {
             let size = if test == "fadd-lat" { 8 } else { size };
@@ -44,6 +44,12 @@ fn every_test_verifies_on_self() {
 #[test]
 fn every_test_verifies_on_shm() {
     every_test_verifies_on("shm");
+}
+
+#[test]
+fn stream_that_bypasses_the_caches_verifies_on_shm() {
+    let result = json("run tag-bw --size 9000001 --iters 6 --verify --wait yield");
+    assert!(result["transport"] == "shm" && result["iters"] == 6, "{result}");
 }
 
 #[test]

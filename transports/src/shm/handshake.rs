@@ -23,7 +23,7 @@ const WORDS: usize = 7;
 const MAY_SLEEP: u32 = 1;
 const STAGING: u32 = 2;
 
-/// Staging rings take over 1 MiB, so only this many links have them, and they count as the worker's
+/// Staging rings take over 2 MiB, so only this many links have them, and they count as the worker's
 /// own memory. A worker whose rings were made smaller than the default has none.
 const STAGING_LINKS: usize = 4;
 const STAGING_FROM_RING_BYTES: usize = 128 * 1024;
