@@ -60,10 +60,12 @@ impl FromStr for Name {
             Err("the name contains a line break or another control character")
         } else if text.contains("://") {
             Err("a name has no scheme: write `host:port`, a socket path or a local name")
+        } else if text.split_once('/').is_some_and(|(first, _)| first.contains(':')) {
+            Err("write `host:port` without a slash, or a socket path that starts with `/` or `./`")
         } else if text.contains('/') {
             let path = ArrayString::from(text);
             path.map(Place::Path).map_err(|_| "a socket path has at most 107 bytes")
-        } else if text.contains(':') || text.parse::<IpAddr>().is_ok() {
+        } else if text.contains(':') || starts_with_ip_address(text) {
             resolve(text).map(Place::Network)
         } else {
             let local = ArrayString::from(text);
@@ -71,6 +73,10 @@ impl FromStr for Name {
         };
         place.map(Self).map_err(Error::Invalid)
     }
+}
+
+fn starts_with_ip_address(text: &str) -> bool {
+    text.split_whitespace().next().is_some_and(|word| word.parse::<IpAddr>().is_ok())
 }
 
 fn resolve(text: &str) -> Result<SocketAddr, &'static str> {
@@ -93,6 +99,10 @@ fn resolve(text: &str) -> Result<SocketAddr, &'static str> {
         None if matches!(host, "" | "*") => return Ok((Ipv4Addr::UNSPECIFIED, port).into()),
         None => host,
     };
+    // The resolver would read `10.0.0.010` as 10.0.0.8, and `10.0.7` as 10.0.0.7.
+    if host.chars().all(|c| c.is_ascii_digit() || c == '.') && host.parse::<Ipv4Addr>().is_err() {
+        return Err("an IPv4 address is four numbers from 0 to 255, without leading zeros");
+    }
     // Both sides must pick the same address for a host that has several, and IPv4 works everywhere.
     let found = (host, port).to_socket_addrs().ok();
     found.and_then(|all| all.min_by_key(SocketAddr::is_ipv6)).ok_or("the host's name is not known")
@@ -143,6 +153,11 @@ mod tests {
             ("localhost:65536", "port"),
             ("localhost:", "port"),
             ("127.0.0.1", "needs a port"),
+            ("127.0.0.1 9000", "needs a port"),
+            ("127.0.0.010:9000", "leading zeros"),
+            ("127.0.1:9000", "four numbers"),
+            ("127.0.0.1:9000/", "without a slash"),
+            ("unix:/run/quotes.sock", "starts with `/`"),
             ("[::1]", "needs a port"),
             ("::1:70:1:2:3:4:5:9000", "brackets"),
             ("spinwire:40123456", "worker's address"),
