@@ -122,7 +122,7 @@ impl FromStr for Address {
     /// Forgives what pasting does to text: white space anywhere, quotes around it, another case.
     fn from_str(text: &str) -> Result<Self, Error> {
         let blank = |c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}');
-        let text = text.trim_matches(|c| blank(c) || matches!(c, '"' | '\''));
+        let text = text.trim_matches(|c| blank(c) || "\"'`“”‘’".contains(c));
         let digits = match text.split_at_checked(PREFIX.len()) {
             Some((prefix, digits)) if prefix.eq_ignore_ascii_case(PREFIX) => digits,
             _ => return Err(Error::Invalid("an address starts with `spinwire:`")),
@@ -165,9 +165,14 @@ mod tests {
     fn pasted_address_reads_like_a_clean_one() {
         let text = sample(5).to_string();
         let wrapped = format!("{}\r\n  {}", &text[..21], &text[21..]);
-        for pasted in
-            [format!("  {text}\r\n"), format!("\u{feff}\"{text}\""), text.to_uppercase(), wrapped]
-        {
+        for pasted in [
+            format!("  {text}\r\n"),
+            format!("\u{feff}\"{text}\""),
+            format!("`{text}`"),
+            format!("“{text}”"),
+            text.to_uppercase(),
+            wrapped,
+        ] {
             assert_eq!(pasted.parse(), Ok(sample(5)), "{pasted:?}");
         }
     }

@@ -7,6 +7,8 @@ use std::str::FromStr;
 use arrayvec::ArrayString;
 use spinwire_core::Error;
 
+use crate::api::units::bare;
+
 /// A Unix socket's address has 108 bytes, and a path ends with a zero.
 const MAX_PATH_BYTES: usize = 107;
 const MAX_LOCAL_BYTES: usize = 80;
@@ -51,9 +53,7 @@ impl FromStr for Name {
 
     /// Forgives what pasting puts around text: white space, line ends and quotes.
     fn from_str(text: &str) -> Result<Self, Error> {
-        let text = text.trim_matches(|c: char| {
-            c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}' | '"' | '\'')
-        });
+        let text = bare(text);
         let place = if text.is_empty() {
             Err("the name is empty")
         } else if text.contains(char::is_control) {
@@ -131,7 +131,12 @@ mod tests {
     #[test]
     fn pasted_name_reads_like_a_clean_one() {
         for clean in ["quotes", "/run/my quotes.sock", "./q:1", "127.0.0.1:9000", "[::1]:9000"] {
-            for pasted in [clean.into(), format!(" {clean}\r\n"), format!("\u{feff}\"{clean}\"")] {
+            for pasted in [
+                clean.into(),
+                format!(" {clean}\r\n"),
+                format!("\u{feff}\"{clean}\""),
+                format!("“{clean}”"),
+            ] {
                 assert_eq!(pasted.parse::<Name>().unwrap().to_string(), clean);
             }
         }

@@ -154,7 +154,7 @@ mod tests {
     fn settings_as_people_type_them_equal_clean_ones() {
         let clean =
             Builder::ignoring_environment().transports([TransportKind::Tcp, TransportKind::Shm]);
-        for typed in ["tcp,shm", "TCP, shm", " tcp shm\r\n", "\"tcp;shm,\""] {
+        for typed in ["tcp,shm", "TCP, shm", " tcp shm\r\n", "\"tcp;shm,\"", "'tcp', 'shm'"] {
             assert_eq!(with("Transports", typed), Ok(format!("{clean:?}")), "{typed:?}");
         }
         assert_eq!(

@@ -5,8 +5,8 @@ use std::time::Duration;
 use spinwire_core::Error;
 
 /// Without the white space and quotes that pasting adds.
-fn bare(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || matches!(c, '"' | '\'' | '\u{feff}'))
+pub(crate) fn bare(text: &str) -> &str {
+    text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'`“”‘’".contains(c))
 }
 
 /// A decimal number times its unit, which `scale` looks up in lower case, if that is whole.
@@ -76,8 +76,8 @@ pub(super) fn port(text: &str) -> Result<u16, Error> {
 }
 
 pub(super) fn list(text: &str) -> Vec<&str> {
-    bare(text)
-        .split(|c: char| c.is_whitespace() || matches!(c, ',' | ';'))
+    text.split(|c: char| c.is_whitespace() || matches!(c, ',' | ';'))
+        .map(bare)
         .filter(|item| !item.is_empty())
         .collect()
 }
@@ -105,6 +105,7 @@ mod tests {
             "64kb",
             " 64K\r\n",
             "'64K'",
+            "“64K”\u{200b}",
             "65_536",
             "0.0625 MiB",
             "64\u{a0}KiB",
