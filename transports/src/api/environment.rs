@@ -44,7 +44,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     ring_bytes: size,
     other_users: switch,
     port: optional(port),
-    interfaces: |text| Ok::<_, Error>(list(text)),
+    interfaces: interfaces,
     network_poll_interval: duration,
     udp_datagram_bytes: size,
     ud_send_queues: size,
@@ -57,6 +57,13 @@ fn transports(text: &str) -> Result<Vec<TransportKind>, Error> {
         [all] if all.eq_ignore_ascii_case("all") => Ok(TransportKind::ALL.to_vec()),
         ref names => names.iter().map(|name| name.parse()).collect(),
     }
+}
+
+fn interfaces(text: &str) -> Result<Vec<&str>, Error> {
+    Ok(match list(text)[..] {
+        [all] if all.eq_ignore_ascii_case("all") => Vec::new(),
+        ref names => names.to_vec(),
+    })
 }
 
 fn setting(name: &str) -> Option<Apply> {
@@ -161,6 +168,11 @@ mod tests {
             with("credit-bytes", "64 KiB"),
             Ok(format!("{:?}", Builder::ignoring_environment().credit_bytes(65536)))
         );
+    }
+
+    #[test]
+    fn all_interfaces_is_the_default() {
+        assert_eq!(with("interfaces", "All"), Ok(format!("{:?}", Builder::ignoring_environment())));
     }
 
     #[test]
