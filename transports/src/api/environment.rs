@@ -70,8 +70,13 @@ fn setting(name: &str) -> Option<Apply> {
     SETTINGS.iter().find(|(known, _)| *known == name).map(|&(_, apply)| apply)
 }
 
-/// The setting whose name takes the fewest edits to reach.
+/// The setting that does the job of a UCX variable, or whose name takes the fewest edits to reach.
 fn nearest(name: &str) -> &'static str {
+    let name = match name.strip_prefix("spinwire_").unwrap_or(name) {
+        "tls" => "transports",
+        "net_devices" => "interfaces",
+        name => name,
+    };
     let distance = |known: &&str| {
         let mut row: Vec<usize> = (0..=known.len()).collect();
         for typed in name.bytes() {
@@ -177,9 +182,14 @@ mod tests {
 
     #[test]
     fn error_names_the_setting_and_the_nearest_real_one() {
-        for (typed, real) in
-            [("transport", "transports"), ("pers", "peers"), ("sleep", "may_sleep")]
-        {
+        for (typed, real) in [
+            ("transport", "transports"),
+            ("pers", "peers"),
+            ("sleep", "may_sleep"),
+            ("SPINWIRE_PEERS", "peers"),
+            ("TLS", "transports"),
+            ("net_devices", "interfaces"),
+        ] {
             assert!(
                 with(typed, "1").unwrap_err().contains(&format!("did you mean `{real}`")),
                 "{typed}"
