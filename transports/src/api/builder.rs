@@ -178,6 +178,9 @@ impl Builder {
         if !(1..=1 << 20).contains(&self.posts) {
             return Err(Error::Invalid("the `posts` limit must be from 1 to 1048576").into());
         }
+        if self.config.greeting_timeout.is_zero() {
+            return Err(Error::Invalid("`greeting_timeout` must be more than zero").into());
+        }
         self.config.seed = zerocopy::transmute!(random_bytes::<24>().map_err(system)?);
         Ok(())
     }
@@ -189,5 +192,16 @@ impl fmt::Debug for Builder {
             .field("limits", &self.config.limits)
             .field("settings", &self.settings)
             .finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn greeting_timeout_that_no_peer_can_meet_is_refused() {
+        let built = Builder::ignoring_environment().greeting_timeout(Duration::ZERO).build();
+        assert!(built.unwrap_err().to_string().contains("`greeting_timeout`"));
     }
 }
