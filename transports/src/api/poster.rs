@@ -114,6 +114,15 @@ impl<T: Transport> Poster<T> {
     /// wakes it if it sleeps. Work that is still queued when the worker is dropped never runs.
     ///
     /// A closure that captures more than 112 bytes does not compile.
+    ///
+    /// ```
+    /// let mut worker = spinwire::Worker::new()?;
+    /// let poster = worker.poster();
+    /// poster.post(|cx| println!("{:?}", cx.stats()))?;
+    /// drop(worker);
+    /// assert_eq!(poster.post(|_| ()).unwrap_err().to_string(), "the worker is gone");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn post<F: FnOnce(&mut Context<T>) + Send + 'static>(
         &self,
         work: F,
@@ -148,6 +157,17 @@ impl<F> fmt::Debug for Unposted<F> {
         f.debug_struct("Unposted").field("error", &self.error).finish_non_exhaustive()
     }
 }
+
+impl<F> fmt::Display for Unposted<F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self.error {
+            Error::Full => "the worker's queue is full (try again, or raise the `posts` limit)",
+            _ => "the worker is gone",
+        })
+    }
+}
+
+impl<F> std::error::Error for Unposted<F> {}
 
 impl<F> From<Unposted<F>> for Error {
     fn from(unposted: Unposted<F>) -> Self {
