@@ -6,7 +6,7 @@
 
 #![allow(unsafe_code)]
 
-use core::{marker::PhantomData, time::Duration};
+use core::{fmt, marker::PhantomData, time::Duration};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
@@ -291,5 +291,23 @@ impl<T: Transport> Drop for Scope<'_, '_, T> {
     fn drop(&mut self) {
         // Anything is left only if the body or the handler panicked, which says more than this.
         let _ = self.leave(true);
+    }
+}
+
+impl<T: Transport> fmt::Debug for Scope<'_, '_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Scope").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Source<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Source").field("len", &self.0.len()).finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Sink<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sink").field("len", &self.0.len()).finish_non_exhaustive()
     }
 }
