@@ -30,7 +30,8 @@ impl<Name> Connect<Name> {
         Self { private_data: Some(private_data), ..self }
     }
 
-    /// Keeps trying while nothing answers, and gives up after this long, whatever the peer does.
+    /// Keeps trying while nothing answers, and gives up after this long, whatever the peer does,
+    /// with [`Error::Timeout`]. An endpoint that has connected once never does so again.
     ///
     /// Without it, each route is tried once, and a peer that is there but not polling is waited for.
     pub fn retry_for(self, timeout: Duration) -> Self {

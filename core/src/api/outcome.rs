@@ -16,7 +16,8 @@ pub struct Completion {
     pub endpoint: Option<Endpoint>,
     /// Success, or the first error.
     pub status: Result<(), Error>,
-    /// The operation's buffer; empty if it took none, or borrowed its memory.
+    /// The operation's buffer at its whole length, however short the message; empty if it took
+    /// none, or borrowed its memory.
     pub buffer: Buffer,
     /// The length of the message, put or get. A truncated message's exceeds its buffer's.
     pub len: usize,
