@@ -58,7 +58,7 @@ pub struct Active {
 
 impl Active {
     /// The longest header.
-    pub const MAX_HEADER: usize = 16;
+    pub const MAX_HEADER_BYTES: usize = 16;
 
     /// A message for the handler of `id`.
     #[inline]
@@ -69,10 +69,10 @@ impl Active {
     /// Adds a header, which the handler sees even when the data has to be fetched.
     #[inline]
     pub fn header(mut self, header: &[u8]) -> Result<Self, Error> {
-        let mut bytes = [0; Self::MAX_HEADER];
+        let mut bytes = [0; Self::MAX_HEADER_BYTES];
         bytes
             .get_mut(..header.len())
-            .ok_or(Error::TooLong { limit: Self::MAX_HEADER })?
+            .ok_or(Error::TooLong { limit: Self::MAX_HEADER_BYTES })?
             .copy_from_slice(header);
         let words: [u64; 2] = zerocopy::transmute!(bytes);
         self.label = Label {

@@ -89,6 +89,7 @@ pub enum Target<Name> {
 
 /// The role of the first frame that each side sends on a link.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Greeting {
     /// The connecting side's request.
     Request,
@@ -154,6 +155,7 @@ impl Properties {
 
 /// Why a send had no effect.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Refusal {
     /// This link is full or broken. [`LinkEvent::Writable`] or [`LinkEvent::Down`] follows.
     Link,
@@ -163,6 +165,7 @@ pub enum Refusal {
 
 /// Why a `read`, `write` or `atomic` did not happen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Obstacle {
     /// There is no room now.
     Refused(Refusal),

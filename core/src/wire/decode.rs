@@ -78,7 +78,7 @@ fn error(code: u64) -> Result<Option<Error>, Error> {
 
 #[inline(always)]
 fn active_label(id: u16, header_len: u8, words: [u64; 2]) -> Option<Label> {
-    (usize::from(header_len) <= Active::MAX_HEADER)
+    (usize::from(header_len) <= Active::MAX_HEADER_BYTES)
         .then_some(Label { words, active: Some((id, header_len)) })
 }
 

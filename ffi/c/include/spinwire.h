@@ -37,7 +37,7 @@
 #define SPINWIRE_EXACT UINT64_MAX
 
 // Every endpoint takes immediate sends and puts of this length.
-#define SPINWIRE_MIN_IMMEDIATE 1024
+#define SPINWIRE_MIN_IMMEDIATE_BYTES 1024
 
 // Peers may get.
 #define SPINWIRE_ACCESS_READ 1
@@ -85,7 +85,7 @@
 #define SPINWIRE_32_BITS 16
 
 // The longest header of an active message.
-#define SPINWIRE_MAX_HEADER 16
+#define SPINWIRE_MAX_HEADER_BYTES 16
 
 // The most workers that a process can have at once.
 #define SPINWIRE_MAX_WORKERS 1024

@@ -14,9 +14,9 @@ use crate::status::{SPINWIRE_NO_MESSAGE, SPINWIRE_OK, Status};
 /// The mask that compares the whole tag.
 pub const SPINWIRE_EXACT: u64 = u64::MAX;
 /// Every endpoint takes immediate sends and puts of this length.
-pub const SPINWIRE_MIN_IMMEDIATE: usize = 1024;
+pub const SPINWIRE_MIN_IMMEDIATE_BYTES: usize = 1024;
 
-const _: () = assert!(SPINWIRE_MIN_IMMEDIATE <= spinwire::MIN_IMMEDIATE_BYTES);
+const _: () = assert!(SPINWIRE_MIN_IMMEDIATE_BYTES <= spinwire::MIN_IMMEDIATE_BYTES);
 
 /// Copies an active message out now, or has no effect. Takes `SPINWIRE_MORE`.
 #[unsafe(no_mangle)]

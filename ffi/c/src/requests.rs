@@ -21,9 +21,9 @@ pub const SPINWIRE_FETCH: u32 = 8;
 /// An atomic works on a 32-bit word, not a 64-bit one.
 pub const SPINWIRE_32_BITS: u32 = 16;
 /// The longest header of an active message.
-pub const SPINWIRE_MAX_HEADER: usize = 16;
+pub const SPINWIRE_MAX_HEADER_BYTES: usize = 16;
 
-const _: () = assert!(SPINWIRE_MAX_HEADER == Active::MAX_HEADER);
+const _: () = assert!(SPINWIRE_MAX_HEADER_BYTES == Active::MAX_HEADER_BYTES);
 
 /// The options of one operation.
 #[repr(C)]

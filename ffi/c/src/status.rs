@@ -145,7 +145,7 @@ pub(crate) const STALE_WORKER: Error = Error::Invalid("the handle names no live 
 #[cold]
 pub(crate) fn report(error: impl Into<SetupError>) -> Status {
     let error = error.into();
-    let status = status_of(error.cause());
+    let status = status_of(error.kind());
     // A thread that is ending has nobody left to tell.
     let _ = LAST.try_with(|last| last.borrow_mut().error = Some(error));
     status

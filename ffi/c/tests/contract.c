@@ -23,7 +23,7 @@ static unsigned char pattern[LONG], room[LONG];
 static struct {
     int messages;
     uint16_t id;
-    char header[SPINWIRE_MAX_HEADER + 1];
+    char header[SPINWIRE_MAX_HEADER_BYTES + 1];
     bool lent, closed;
     spinwire_stored kept;
     uint64_t completed;
@@ -93,7 +93,7 @@ static void listener_rejects_and_accepts(void) {
     OK(spinwire_stop_listening(b, listener));
     OK(spinwire_endpoint_query(b, b_to_a, &info));
     REQUIRE(info.status == SPINWIRE_OK && !strcmp(info.transport, "shm") && info.private_data_len == 6);
-    REQUIRE(info.immediate_limit >= SPINWIRE_MIN_IMMEDIATE && info.user_data == 42);
+    REQUIRE(info.immediate_limit >= SPINWIRE_MIN_IMMEDIATE_BYTES && info.user_data == 42);
 }
 
 static void active_messages_are_lent_kept_and_fetched(void) {

@@ -23,7 +23,7 @@ impl SetupError {
     }
 
     /// The error, without the setting that it concerns.
-    pub fn cause(&self) -> Error {
+    pub fn kind(&self) -> Error {
         self.cause
     }
 }

@@ -47,13 +47,13 @@ fn too_little_lockable_memory_is_an_error_with_size_and_limit() {
         for kind in [Rc, Ud] {
             let error = builder(kind).build().unwrap_err();
             assert!(error.to_string().contains("locked memory is limited to 64 KiB"), "{error}");
-            let Error::OutOfMemory { wanted, kind: MemoryLimit::Locked, .. } = error.cause() else {
+            let Error::OutOfMemory { wanted, kind: MemoryLimit::Locked, .. } = error.kind() else {
                 panic!("{error}");
             };
             assert!(wanted > 64 << 10);
             // A worker that is not reachable locks nothing until it listens or connects.
             let mut worker = builder(kind).port(None).build().unwrap();
-            assert_eq!(worker.listen(&":0".parse().unwrap()), Err(error.cause()));
+            assert_eq!(worker.listen(&":0".parse().unwrap()), Err(error.kind()));
         }
     });
 }

@@ -20,7 +20,7 @@ fn random_tag() -> u64 {
 impl Program<'_> {
     /// Makes an operation an active message with `len` bytes of data.
     pub(super) fn label_active(&mut self, number: usize, len: usize) -> Active {
-        let header_len = pick(&[0, 0, 1, 9, Active::MAX_HEADER]);
+        let header_len = pick(&[0, 0, 1, 9, Active::MAX_HEADER_BYTES]);
         log!("#{number} is active, with {len} bytes");
         let sort = Sort::Active { header_len };
         self.model.operations[number].message = Some(Message { sort, len, sight: None });

@@ -58,7 +58,7 @@ impl Plan {
         let receive = binding(FI_RECV, &self.receive, &self.transmit)?;
         let worker = self.build(vector.expected_len()).map_err(|error| {
             report(format_args!("cannot enable the endpoint: {error}"));
-            error.cause()
+            error.kind()
         })?;
         if let Ok(descriptor) = worker.descriptor() {
             transmit.queue.watch(descriptor)?;

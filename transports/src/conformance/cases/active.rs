@@ -3,7 +3,7 @@
 use super::prelude::*;
 
 pub fn every_length_arrives_in_send_order_with_its_header<T: Tested>(stage: Stage<T>) {
-    let header = |id: u16| pattern(9, usize::from(id) % (Active::MAX_HEADER + 1));
+    let header = |id: u16| pattern(9, usize::from(id) % (Active::MAX_HEADER_BYTES + 1));
     stage.pair(
         |a, _| {
             a.meet();
