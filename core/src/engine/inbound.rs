@@ -34,6 +34,7 @@ impl<T: Transport> Context<T> {
     pub(super) fn take_frame(
         &mut self,
         arrival: Arrival,
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) {
         let Arrival { link, header, len, body } = arrival;
@@ -45,7 +46,7 @@ impl<T: Transport> Context<T> {
         let frame = Borrowed { cx: self, link };
         let cx = &mut *frame.cx;
         if let Role::Owned(endpoint) = cx.links[link.0].role
-            && cx.take_plain_message(endpoint, header, body, handler)
+            && cx.take_plain_message(endpoint, header, body, holds, handler)
         {
             return;
         }

@@ -13,10 +13,11 @@ impl<T: Transport> Context<T> {
         self.keep_time();
         self.transport.poll(self.clock.now_ns);
         let mut work = handler.on_pass(self);
-        while work < BUDGET
-            && let Some(arrival) = self.transport.receive()
-        {
-            self.take_frame(arrival, handler);
+        while work < BUDGET {
+            // Asked while no frame is taken, so that a panic in it leaves nothing half done.
+            let holds = handler.holds();
+            let Some(arrival) = self.transport.receive() else { break };
+            self.take_frame(arrival, holds, handler);
             work += 1;
         }
         while work < 2 * BUDGET

@@ -148,11 +148,12 @@ impl<T: Transport> Context<T> {
         source: Endpoint,
         label: Label,
         body: &[u8],
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
         let peer = source.0.index();
         let state = &mut self.peers[peer];
-        let must_wait = handler.holds()
+        let must_wait = holds
             || !state.takes_plain()
             || state.paused
             || !state.inbox.is_empty()

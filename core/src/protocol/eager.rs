@@ -219,16 +219,17 @@ impl<T: Transport> Context<T> {
         endpoint: Endpoint,
         header: Header,
         body: &[u8],
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
         if let Some(label) = Label::of_plain_tagged(header) {
             if body.len() <= INLINE_BYTES {
-                return self.take_plain_tagged(endpoint, label, body, handler);
+                return self.take_plain_tagged(endpoint, label, body, holds, handler);
             }
             let [tag, extra] = label.words;
-            self.take_longer_tagged(endpoint, (tag, extra), body, handler)
+            self.take_longer_tagged(endpoint, (tag, extra), body, holds, handler)
         } else if let Some(label) = Label::of_plain_active(header) {
-            self.take_plain_active(endpoint, label, body, handler)
+            self.take_plain_active(endpoint, label, body, holds, handler)
         } else {
             false
         }
@@ -242,9 +243,16 @@ impl<T: Transport> Context<T> {
         endpoint: Endpoint,
         (tag, extra): (u64, u64),
         body: &[u8],
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
-        self.take_plain_tagged(endpoint, Label { words: [tag, extra], active: None }, body, handler)
+        self.take_plain_tagged(
+            endpoint,
+            Label { words: [tag, extra], active: None },
+            body,
+            holds,
+            handler,
+        )
     }
 
     /// Checks that a peer may start a message now, and counts it.

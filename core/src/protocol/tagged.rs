@@ -186,6 +186,7 @@ impl<T: Transport> Context<T> {
         source: Endpoint,
         label: Label,
         body: &[u8],
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) -> bool {
         let peer = source.0.index();
@@ -200,7 +201,7 @@ impl<T: Transport> Context<T> {
         if state.ledger.free(Credit::of(body.len())) {
             self.grant(peer);
         }
-        self.fulfil(request, source, label, body, handler);
+        self.fulfil(request, source, label, body, holds, handler);
         true
     }
 
@@ -213,6 +214,7 @@ impl<T: Transport> Context<T> {
         source: Endpoint,
         label: Label,
         body: &[u8],
+        holds: bool,
         handler: &mut (impl Handler<T> + ?Sized),
     ) {
         let mut operation = self.requests.entry(request);
@@ -224,7 +226,7 @@ impl<T: Transport> Context<T> {
         if operation.delivery != Delivery::Handler || !operation.data.copy_in(body) {
             return self.fulfil_otherwise(request, source, label.rebuilt(), body);
         }
-        if handler.holds() || self.pollers.contains(Pollers::COMPLETIONS) {
+        if holds || self.pollers.contains(Pollers::COMPLETIONS) {
             operation.matched_whole(source, label, body.len());
             return self.queue_completion(request);
         }

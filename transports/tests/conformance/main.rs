@@ -3,6 +3,7 @@
 mod awkward;
 mod built_in;
 mod errors;
+mod panics;
 mod seeing;
 mod threads;
 mod workers;
