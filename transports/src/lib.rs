@@ -21,6 +21,7 @@ mod api;
 pub mod conformance;
 mod exposures;
 mod heap;
+mod logging;
 mod loopback;
 mod mux;
 mod name;

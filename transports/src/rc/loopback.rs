@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use log::Level;
 use spinwire_core::{Atomic, Error};
 use spinwire_linux::monotonic_ns;
 use spinwire_linux::verbs::{
@@ -13,6 +14,7 @@ use spinwire_linux::verbs::{
 use super::links::Links;
 use super::send::failure;
 use super::transfer::native;
+use crate::logging::report;
 use crate::rdma::{Batch, Buffers, DEVICE_FAILED};
 use crate::system::system;
 
@@ -32,7 +34,8 @@ impl Loopback {
     pub(super) fn provide(place: &mut Option<Self>, links: &Links) -> bool {
         if place.is_none() {
             let made = Self::new(links);
-            *place = made.map_err(|error| log::warn!("atomics go by frames: {error}")).ok();
+            *place =
+                made.map_err(|error| report!(Level::Warn, "atomics go by frames: {error}")).ok();
         }
         place.as_ref().is_some_and(|loopback| loopback.pair.is_some())
     }

@@ -6,6 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use log::Level;
 use spinwire_core::transport::{Exposure, Window};
 use spinwire_core::{Access, Atomic, Error};
 use spinwire_linux::verbs::{Atomicity, MemoryRegion, Rights};
@@ -14,6 +15,7 @@ use super::connection::Pin;
 use super::links::Links;
 use super::loopback::Loopback;
 use super::transfer::remote;
+use crate::logging::report;
 use crate::rdma::DEVICE_FAILED;
 use crate::system::system;
 
@@ -66,8 +68,8 @@ impl Links {
         let made = unsafe { MemoryRegion::new(&self.fabric.domain, memory, rights) };
         made.map_err(|error| {
             let is_first = self.counters.refused_registrations == 0;
-            let level = if is_first { log::Level::Warn } else { log::Level::Debug };
-            log::log!(level, "{} falls back to copies: {}", self.site.device.name(), system(error));
+            let level = if is_first { Level::Warn } else { Level::Debug };
+            report!(level, "{} falls back to copies: {}", self.site.device.name(), system(error));
             self.counters.refused_registrations += 1;
         })
         .ok()

@@ -4,12 +4,14 @@
 
 use std::ptr::NonNull;
 
+use log::Level;
 use spinwire_core::Error;
 use spinwire_core::transport::{Header, LinkEvent, LinkId, Refusal, Token};
 use spinwire_linux::verbs::{Capacity, Operation, Remote, Segment, Status, Work};
 
 use super::connection::{Fetch, Hold, Pin, State};
 use super::links::{Links, SEND_COMPLETIONS, SEND_SLOTS};
+use crate::logging::report;
 use crate::rdma::{Batch, REQUEST_FAILED};
 use crate::system::system;
 
@@ -34,7 +36,10 @@ pub(super) fn failure(status: Status) -> Error {
         Status::Denied => Error::StaleKey,
         Status::Unanswered | Status::Flushed => Error::PeerLost,
         Status::Success | Status::Failed(_) => {
-            log::warn!("an RDMA request ended with {status:?} (see `enum ibv_wc_status`)");
+            report!(
+                Level::Warn,
+                "an RDMA request ended with {status:?} (see `enum ibv_wc_status`)"
+            );
             REQUEST_FAILED
         }
     }

@@ -6,6 +6,7 @@
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 
+use log::Level;
 use spinwire_core::Access;
 use spinwire_core::fifo::Corrupt;
 use spinwire_core::transport::{
@@ -19,6 +20,7 @@ use super::peer::Peer;
 use super::route::Route;
 use super::staging::Staging;
 use crate::exposures::claim_of;
+use crate::logging::report;
 use crate::regions::Region;
 use crate::shareable::Allocator;
 
@@ -229,7 +231,10 @@ fn by_kernel(
         // These are about one range or one moment. Any other refusal would be repeated.
         Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
         Err(errno) => {
-            log::info!("cannot copy between processes ({errno}); large messages use the ring");
+            report!(
+                Level::Info,
+                "cannot copy between processes ({errno}); large messages use the ring"
+            );
             peer.pid = None;
             own.cannot_copy.store(1, Relaxed);
             false

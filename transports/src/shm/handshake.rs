@@ -8,12 +8,14 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use arrayvec::ArrayVec;
+use log::Level;
 use spinwire_core::Error;
 use spinwire_core::fifo::{DOORBELL_GROUPS, Geometry};
 use spinwire_core::transport::LinkId;
 use spinwire_linux::{Errno, LocalSocket, MAX_DESCRIPTORS, MemoryFile, Received, own_pidfd};
 
 use super::pair::{Bell, Calling, Layout, Pair, Role, geometry};
+use crate::logging::report;
 use crate::settings::Settings;
 use crate::system::system;
 
@@ -120,7 +122,7 @@ impl Identity {
             .and_then(|file| Ok((Pair::map(&file, layout, Role::Server, hello.calling)?, file)))
             .inspect_err(|error| {
                 if let Error::OutOfMemory { .. } = error {
-                    log::warn!("refused a shared-memory connection: {error}");
+                    report!(Level::Warn, "refused a shared-memory connection: {error}");
                     refuse(socket, Verdict::NoMemory);
                 }
             })?;

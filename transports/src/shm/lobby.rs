@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 
+use log::Level;
 use spinwire_core::Error;
 use spinwire_linux::{Epoll, Interest, LocalAddress, LocalListener, LocalSocket};
 
 use super::handshake::{Hello, Identity};
 use super::watch::Watched;
+use crate::logging::report;
 use crate::system::system;
 
 /// Each offer costs the core a mapping, so this bounds the work of one housekeeping.
@@ -120,7 +122,7 @@ impl Lobby {
                 self.offers.push_back(Offer { listener, socket, hello });
             }
             (Err(error @ Error::System { .. }), _) => self.mute(epoll, error, now_ns),
-            (Err(error), _) => log::debug!("dropped a shared-memory connection: {error}"),
+            (Err(error), _) => report!(Level::Debug, "dropped a shared-memory connection: {error}"),
             (Ok(_), None) => {}
         }
     }
@@ -132,7 +134,7 @@ impl Lobby {
     /// Stops watching the doors, which would otherwise be ready all the time. Clients wait in the
     /// backlog meanwhile.
     fn mute(&mut self, epoll: &Epoll, cause: Error, now_ns: u64) {
-        log::debug!("not accepting shared-memory connections for a moment: {cause}");
+        report!(Level::Debug, "not accepting shared-memory connections for a moment: {cause}");
         self.muted_until_ns = Some(now_ns + MUTE_NS);
         self.watch_doors(epoll, Interest::empty());
     }

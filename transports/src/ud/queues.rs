@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use log::Level;
 use spinwire_core::Error;
 use spinwire_core::datagram::{HEAD_BYTES, Received};
 use spinwire_core::transport::{LinkId, Refusal};
@@ -15,6 +16,7 @@ use super::lookup::Lookup;
 use super::peer::{ADDRESS_DOOR, Label, Peer};
 use super::pool::Pool;
 use super::send_queue::{DEPTH, Envelope, SendQueue};
+use crate::logging::report;
 use crate::rdma::{
     Batch, DEVICE_FAILED, Doors, Fabric, PORT_DOWN, REQUEST_FAILED, RdmaCounters, Shape, Site,
     Source,
@@ -112,7 +114,7 @@ impl Queues {
         door: u8,
     ) -> Result<Envelope, Error> {
         let address = AddressHandle::new(&self.fabric.domain, path).map_err(|error| {
-            log::debug!("no way to an RDMA peer: {}", system(error));
+            report!(Level::Debug, "no way to an RDMA peer: {}", system(error));
             Error::Unreachable
         })?;
         let label = Label { queue_pair: self.own_number(), door }.bits();
@@ -200,7 +202,7 @@ impl Queues {
         for completion in batch {
             self.send_queues[SendQueue::index_of(completion.id())].complete(completion.id());
             if completion.status() != Status::Success && self.broken.is_none() {
-                log::warn!("an RDMA datagram ended with {:?}", completion.status());
+                report!(Level::Warn, "an RDMA datagram ended with {:?}", completion.status());
                 self.check(Err(REQUEST_FAILED));
             }
         }

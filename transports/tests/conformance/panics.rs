@@ -4,8 +4,9 @@ use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use spinwire::{Buffer, Completion, Context, Handler, HeapBuffer};
+use spinwire_linux::{LocalAddress, LocalSocket};
 
-use crate::workers::{assert_goes_on, builder, finish, looped};
+use crate::workers::{assert_goes_on, builder, finish, looped, until};
 
 #[test]
 fn panic_in_holds_loses_no_message_and_no_receive() {
@@ -47,5 +48,32 @@ fn completion_may_release_the_endpoint_of_its_frame_and_panic() {
     let own = worker.connect(&address).unwrap();
     let flush = worker.flush(own).unwrap();
     finish(&mut worker, flush);
+    assert_goes_on(&mut worker, own);
+}
+
+#[test]
+fn panic_in_the_logger_does_not_leave_a_transport() {
+    thread_local!(static IS_ARMED: Cell<bool> = const { Cell::new(false) });
+    struct Logger;
+    impl log::Log for Logger {
+        fn enabled(&self, _: &log::Metadata<'_>) -> bool {
+            IS_ARMED.get()
+        }
+
+        fn log(&self, _: &log::Record<'_>) {
+            assert!(!IS_ARMED.take(), "the log cannot be written");
+        }
+
+        fn flush(&self) {}
+    }
+    log::set_logger(&Logger).unwrap();
+    log::set_max_level(log::LevelFilter::Debug);
+
+    let (mut worker, own) = looped(builder());
+    let door = format!("spinwire/worker/{}", worker.address().id());
+    let stranger = LocalSocket::connect(LocalAddress::Abstract(&door)).unwrap();
+    stranger.send(b"no hello", &[]).unwrap();
+    IS_ARMED.set(true);
+    until(&mut [&mut worker], |_| !IS_ARMED.get());
     assert_goes_on(&mut worker, own);
 }
