@@ -34,7 +34,8 @@ struct Port {
     arrived: Vec<u8>,
 }
 
-impl Carrier for Port {
+// SAFETY: it panics only if a check fails, which ends the run.
+unsafe impl Carrier for Port {
     type Name = ();
     type Peer = ();
 

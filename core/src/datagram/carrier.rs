@@ -1,5 +1,7 @@
 //! What reliable datagrams need of a network.
 
+#![allow(unsafe_code)]
+
 use super::HEAD_BYTES;
 use crate::{
     Error,
@@ -9,7 +11,11 @@ use crate::{
 /// Moves single datagrams, with no promise that they arrive, or in what order.
 ///
 /// A method that has a namesake in [`Transport`](crate::transport::Transport) means the same.
-pub trait Carrier {
+///
+/// # Safety
+///
+/// No method unwinds, since each is called by a method of a transport, which must not.
+pub unsafe trait Carrier {
     /// What a listener is called.
     type Name: Copy + PartialEq + Send + 'static;
     /// Where a datagram goes to, or came from.

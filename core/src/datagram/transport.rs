@@ -27,6 +27,7 @@ const DATAGRAMS_PER_PASS: u32 = 64;
 /// # Safety
 ///
 /// An array dereferences to the same elements each time, and nothing else changes them.
+/// Dereferencing does not unwind.
 pub unsafe trait Storage {
     /// An owned slice.
     type Array<T>: DerefMut<Target = [T]>;
@@ -91,7 +92,7 @@ impl<C: Carrier, S: Storage> Datagrams<C, S> {
 
 // SAFETY: slots and bodies lie at multiples of 8 in initialised arrays of `u64`, which `Storage`
 // keeps in place. Only `receive` writes the incoming array, and the core does not call it while it
-// holds a body. No memory of the caller's is kept.
+// holds a body. No memory of the caller's is kept, and neither carrier nor storage unwinds.
 unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     type Name = C::Name;
 

@@ -1,5 +1,7 @@
 //! `ud` as a [`Carrier`].
 
+#![allow(unsafe_code)]
+
 use spinwire_core::Error;
 use spinwire_core::datagram::{Carrier, Entrance, HEAD_BYTES, Received, Route};
 use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
@@ -65,7 +67,8 @@ impl Adapter {
     }
 }
 
-impl Carrier for Adapter {
+// SAFETY: every failure is returned or dropped, and no panic of the program's code gets through.
+unsafe impl Carrier for Adapter {
     type Name = Name;
     type Peer = Peer;
 

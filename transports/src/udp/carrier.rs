@@ -1,6 +1,8 @@
 //! A worker's UDP sockets: one for each port that it has opened, and one for each address family
 //! in which it connects.
 
+#![allow(unsafe_code)]
+
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use spinwire_core::Error;
@@ -158,7 +160,8 @@ impl Sockets {
     }
 }
 
-impl Carrier for Sockets {
+// SAFETY: every failure is returned or dropped, and no panic of the program's code gets through.
+unsafe impl Carrier for Sockets {
     type Name = Name;
     type Peer = Peer;
 

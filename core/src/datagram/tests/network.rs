@@ -57,7 +57,8 @@ pub struct Port {
     received: Vec<u8>,
 }
 
-impl Carrier for Port {
+// SAFETY: it panics only if a check fails, which ends the run.
+unsafe impl Carrier for Port {
     type Name = ();
     type Peer = usize;
 

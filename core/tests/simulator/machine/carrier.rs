@@ -66,7 +66,8 @@ impl Port {
     }
 }
 
-impl Carrier for Port {
+// SAFETY: it panics only if a check fails, which ends the run.
+unsafe impl Carrier for Port {
     type Name = Name;
     type Peer = Peer;
 
