@@ -38,7 +38,7 @@ impl Batch {
         // SAFETY: all three are plain numbers and raw pointers.
         let (addresses, vectors, messages) = unsafe { mem::zeroed() };
         // Not zeros, which would leave the pages untouched.
-        let bytes = vec![1; Self::CAPACITY * bytes_each];
+        let bytes = vec![1; Self::CAPACITY.saturating_mul(bytes_each)];
         Box::new(Self { bytes, bytes_each, addresses, vectors, messages, len: 0 })
     }
 
