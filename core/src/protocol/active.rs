@@ -38,8 +38,8 @@ impl<T: Transport> Context<T> {
 
     /// Like [`try_send`](Self::try_send), but `fill` builds the message in place.
     ///
-    /// It gets `len` bytes, 8-byte aligned and holding earlier traffic of this link, and returns how
-    /// many it used, or an error that sends nothing.
+    /// It gets `len` bytes, 8-byte aligned and holding earlier traffic to any peer, and returns how
+    /// many it has written, or an error that sends nothing.
     ///
     /// ```
     #[doc = connected!()]
