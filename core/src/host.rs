@@ -4,10 +4,11 @@ use crate::{Error, Memory, MemoryLimit};
 
 /// The clock, and optionally more memory and a way to sleep.
 pub trait Host: Send {
-    /// Monotonic nanoseconds.
+    /// Monotonic nanoseconds. A panic here may abort.
     fn now_ns(&mut self) -> u64;
 
-    /// At least `bytes` more memory, for a new peer's share of the store or for growth.
+    /// At least `bytes` more memory, for a new peer's share of the store or for growth. A panic
+    /// here aborts.
     fn more_memory(&mut self, bytes: usize) -> Result<Memory, Error> {
         Err(Error::OutOfMemory { wanted: bytes as u64, kind: MemoryLimit::Available, limit: 0 })
     }

@@ -33,6 +33,7 @@ use crate::{
     Address, Config, Endpoint, Error, Host, Limits, Memory, MemoryLimit, Resource, Traffic,
     arbiter::{Arbiter, Group},
     callbacks::{Pollers, SlowPath},
+    data::no_unwind,
     matching::{Index, Receives},
     memory::{Arena, List, Pool, footprint},
     protocol::remote::Registration,
@@ -209,7 +210,7 @@ impl<T: Transport> Context<T> {
 
 /// Asks the host for more memory, and checks that it gave enough.
 pub(crate) fn more_memory(host: &mut dyn Host, bytes: usize) -> Result<Arena, Error> {
-    match host.more_memory(bytes)? {
+    match no_unwind(|| host.more_memory(bytes))? {
         memory if memory.len() >= bytes => Ok(Arena::new(memory)),
         memory => Err(Error::OutOfMemory {
             wanted: bytes as u64,

@@ -4,6 +4,7 @@ use super::{Context, peer::Owed};
 use crate::{
     Error, Limits,
     callbacks::Pollers,
+    data::no_unwind,
     transport::{LinkId, Transport},
 };
 
@@ -54,7 +55,8 @@ impl<T: Transport> Context<T> {
     }
 
     pub(crate) fn defer_for(&mut self, entry: u32, delay_ns: u64) {
-        self.slow_path.add_at(entry, self.host.now_ns().saturating_add(delay_ns));
+        let now_ns = no_unwind(|| self.host.now_ns());
+        self.slow_path.add_at(entry, now_ns.saturating_add(delay_ns));
     }
 
     pub(super) fn run_slow_path(&mut self) -> usize {
