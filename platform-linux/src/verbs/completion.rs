@@ -64,8 +64,9 @@ impl CompletionQueue {
     pub fn poll<const N: usize>(&self, batch: &mut ArrayVec<Completion, N>) -> Result<()> {
         batch.clear();
         // SAFETY: the queue and its context are alive, and the provider fills as many entries as
-        // it returns, at most `N`.
+        // it returns, at most `N`. It skips the fields that do not apply, so all are zeroed first.
         unsafe {
+            batch.as_mut_ptr().write_bytes(0, N);
             let poll = (*self.device.context.raw()).poll_cq;
             let entries = batch.as_mut_ptr().cast();
             let found = poll.map_or(-1, |poll| poll(self.handle.raw(), N as i32, entries));
