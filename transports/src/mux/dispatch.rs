@@ -19,7 +19,10 @@ use crate::settings::TransportKind;
 /// Evaluates `$body` with the transport that has the link, if one has.
 macro_rules! on {
     ($self:ident, $link:expr, |$member:ident| $body:expr) => {
-        $self.owner($link).and_then(|kind| with!(&mut $self.members, kind, |$member| $body))
+        $self.owner($link).and_then(|kind| {
+            $self.turns.stir(kind);
+            with!(&mut $self.members, kind, |$member| $body)
+        })
     };
 }
 
@@ -187,7 +190,7 @@ unsafe impl Transport for Transports {
         if let Some(shm) = &mut self.members.shm {
             shm.poll(now_ns);
         }
-        if !self.turns.active.is_empty() {
+        if now_ns >= self.turns.due_ns {
             cold_path();
             self.poll_others(now_ns);
         }

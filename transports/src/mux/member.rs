@@ -17,7 +17,8 @@ use crate::settings::Settings;
 /// - Only `host:port` names reach a network transport. Members listen in order of preference, each on the name that
 ///   the one before returned, so all have the same port.
 /// - `poll`, `push`, `receive` and `event` are called in each pass while the member has a link that
-///   is not released. Otherwise they are called from each `housekeep` until they run dry.
+///   is not released, and does not rest. Otherwise they are called from each `housekeep`, and each
+///   call about a link, until they run dry.
 /// - `housekeep` is always called, and should make no system call unless a timer is due.
 /// - Dropping only closes descriptors and frees memory, because a forked child may drop its copy.
 pub(crate) trait Member: Transport<Name = Name> + Sized {
@@ -36,4 +37,9 @@ pub(crate) trait Member: Transport<Name = Name> + Sized {
 
     /// Says whether shared-memory links are active, beside which system calls should be rare.
     fn set_beside_shm(&mut self, _is_active: bool) {}
+
+    /// Until when a member that has run dry may be left out of the passes.
+    fn rests_until_ns(&self) -> u64 {
+        0
+    }
 }

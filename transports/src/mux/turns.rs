@@ -5,9 +5,9 @@
 
 use spinwire_core::transport::{Arrival, LinkEvent, Transport};
 
-use super::Transports;
 use super::kinds::Kinds;
 use super::members::with;
+use super::{Member, Transports};
 use crate::settings::TransportKind;
 
 const FRAMES_PER_TURN: u32 = 64;
@@ -15,10 +15,14 @@ const FRAMES_PER_TURN: u32 = 64;
 pub(super) struct Turns {
     /// Those that are polled, besides shared memory. While it is empty, each call has a fast path.
     pub(super) active: Kinds,
+    /// From when on a pass must look at them again, although `active` is empty.
+    pub(super) due_ns: u64,
     /// Those that have a link.
     pub(super) linked: Kinds,
-    /// Those that housekeeping may have given something to say, until they have said it.
+    /// Those that a call may have given something to say, until they have said it.
     stirred: Kinds,
+    /// Those that have yielded a frame in this pass.
+    flowing: Kinds,
     /// Those that have yet to finish their turn in this pass.
     left: Kinds,
     current: TransportKind,
@@ -29,13 +33,24 @@ impl Turns {
     pub(super) fn new() -> Self {
         let none = Kinds::default();
         let (current, quota) = (TransportKind::Shm, FRAMES_PER_TURN);
-        Self { active: none, linked: none, stirred: none, left: none, current, quota }
+        Self {
+            active: none,
+            due_ns: 0,
+            linked: none,
+            stirred: none,
+            flowing: none,
+            left: none,
+            current,
+            quota,
+        }
     }
 
     /// Has `kind` polled from now until it runs dry, at least.
     pub(super) fn stir(&mut self, kind: TransportKind) {
-        self.stirred = self.stirred.with(kind).without(TransportKind::Shm);
-        self.active = self.active.union(self.stirred);
+        if kind != TransportKind::Shm {
+            (self.stirred, self.active) = (self.stirred.with(kind), self.active.with(kind));
+            self.due_ns = 0;
+        }
     }
 
     fn everyone(&self) -> Kinds {
@@ -44,11 +59,22 @@ impl Turns {
 }
 
 impl Transports {
-    /// Polls all but shared memory.
+    /// Polls all but shared memory, unless they rest.
     #[inline(never)]
     pub(super) fn poll_others(&mut self, now_ns: u64) {
-        self.turns.active = self.turns.linked.union(self.turns.stirred).without(TransportKind::Shm);
-        self.turns.left = self.turns.everyone();
+        let turns = &mut self.turns;
+        let unfinished = turns.stirred.union(turns.left).union(std::mem::take(&mut turns.flowing));
+        (turns.active, turns.due_ns) = (unfinished.without(TransportKind::Shm), u64::MAX);
+        for kind in turns.linked.without(TransportKind::Shm) {
+            match with!(&self.members, kind, |member| member.rests_until_ns()) {
+                Some(end_ns) if end_ns > now_ns => turns.due_ns = turns.due_ns.min(end_ns),
+                _ => turns.active = turns.active.with(kind),
+            }
+        }
+        if !turns.active.is_empty() {
+            turns.due_ns = 0;
+        }
+        turns.left = turns.everyone();
         for kind in self.turns.active {
             with!(&mut self.members, kind, |member| member.poll(now_ns));
         }
@@ -70,6 +96,7 @@ impl Transports {
                 let arrival = with!(&mut self.members, turns.current, |member| member.receive());
                 if let Some(arrival) = arrival.flatten() {
                     turns.quota -= 1;
+                    turns.flowing = turns.flowing.with(turns.current);
                     return Some(arrival);
                 }
             }

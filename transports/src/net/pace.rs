@@ -17,16 +17,19 @@ impl Pace {
         Self { interval_ns, next_ns: 0, is_beside_shm: false }
     }
 
+    /// The time before which no pass polls.
+    pub(crate) fn next_ns(&self) -> u64 {
+        if self.is_beside_shm { self.next_ns } else { 0 }
+    }
+
     /// Whether this pass polls.
     #[inline]
     pub(crate) fn is_due(&mut self, now_ns: u64) -> bool {
-        if self.is_beside_shm {
-            if now_ns < self.next_ns {
-                return false;
-            }
-            self.next_ns = now_ns + self.interval_ns;
+        let is_due = now_ns >= self.next_ns();
+        if is_due && self.is_beside_shm {
+            self.next_ns = now_ns.saturating_add(self.interval_ns);
         }
-        true
+        is_due
     }
 
     /// Makes the next pass poll, because more may follow what this one found.

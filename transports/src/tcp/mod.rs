@@ -123,4 +123,8 @@ impl Member for Tcp {
     fn set_beside_shm(&mut self, is_active: bool) {
         self.pace.is_beside_shm = is_active;
     }
+
+    fn rests_until_ns(&self) -> u64 {
+        self.pace.next_ns()
+    }
 }

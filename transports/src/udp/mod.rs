@@ -44,4 +44,8 @@ impl Member for Udp {
     fn set_beside_shm(&mut self, is_active: bool) {
         self.carrier_mut().pace.is_beside_shm = is_active;
     }
+
+    fn rests_until_ns(&self) -> u64 {
+        self.carrier().pace.next_ns()
+    }
 }
