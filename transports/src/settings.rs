@@ -108,7 +108,7 @@ impl Settings {
             bound_port: Cell::new(None),
             interfaces: Vec::new(),
             handshake_timeout: Duration::from_secs(10),
-            network_poll_interval: Duration::from_micros(20),
+            network_poll_interval: Duration::from_micros(100),
             udp_datagram_bytes: 1472,
             ud_send_queues: 4,
             tcp_timeout: Duration::from_secs(10),

@@ -91,7 +91,7 @@ impl Builder {
         /// Opens a port, at which other hosts reach the worker's address; `Some(0)` for any free
         /// one. Default: none.
         port: Option<u16> => settings.port;
-        /// How often sockets are polled while shared-memory links are active. Default: 20 µs.
+        /// How often quiet sockets are polled while shared-memory links are active. Default: 100 µs.
         network_poll_interval: Duration => settings.network_poll_interval;
         /// The longest UDP datagram, if the path carries it. Default: 1,472.
         udp_datagram_bytes: usize => settings.udp_datagram_bytes;

@@ -3,18 +3,23 @@
 use super::nanoseconds;
 use crate::settings::Settings;
 
+/// After traffic, so many polls come this many times as often.
+const LIVELY_POLLS: u32 = 500;
+const LIVELY_FACTOR: u64 = 5;
+
 /// An empty system call costs more than a whole message through shared memory. So beside active
 /// shared-memory links, quiet sockets are polled only at an interval.
 pub(crate) struct Pace {
     interval_ns: u64,
     next_ns: u64,
+    lively_polls: u32,
     pub(crate) is_beside_shm: bool,
 }
 
 impl Pace {
     pub(crate) fn new(settings: &Settings) -> Self {
         let interval_ns = nanoseconds(settings.network_poll_interval);
-        Self { interval_ns, next_ns: 0, is_beside_shm: false }
+        Self { interval_ns, next_ns: 0, lively_polls: 0, is_beside_shm: false }
     }
 
     /// The time before which no pass polls.
@@ -27,7 +32,9 @@ impl Pace {
     pub(crate) fn is_due(&mut self, now_ns: u64) -> bool {
         let is_due = now_ns >= self.next_ns();
         if is_due && self.is_beside_shm {
-            self.next_ns = now_ns.saturating_add(self.interval_ns);
+            let factor = if self.lively_polls > 0 { LIVELY_FACTOR } else { 1 };
+            self.lively_polls = self.lively_polls.saturating_sub(1);
+            self.next_ns = now_ns.saturating_add(self.interval_ns / factor);
         }
         is_due
     }
@@ -35,6 +42,23 @@ impl Pace {
     /// Makes the next pass poll, because more may follow what this one found.
     #[inline]
     pub(crate) fn hurry(&mut self) {
-        self.next_ns = 0;
+        (self.next_ns, self.lively_polls) = (0, LIVELY_POLLS);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn polls_are_closer_for_a_while_after_traffic() {
+        let mut pace = Pace { interval_ns: 100, next_ns: 0, lively_polls: 0, is_beside_shm: true };
+        let polls = |pace: &mut Pace, times: std::ops::Range<u64>| {
+            times.filter(|&now_ns| pace.is_due(now_ns)).count()
+        };
+        assert_eq!(polls(&mut pace, 0..10_000), 100);
+        pace.hurry();
+        assert_eq!(polls(&mut pace, 10_000..20_000), 500);
+        assert_eq!(polls(&mut pace, 20_000..30_000), 100);
     }
 }
