@@ -96,7 +96,8 @@ class Programs:
         return float(json.loads(output([self.c_ping_pong, iters, "spin"]))["mean_ns"])
 
     def floor_ns(self) -> float:
-        return self.spinwire("line-lat --iters 10000 --no-percentiles")["mean_ns"]
+        """The lower of two, since one time slice of another task would double a run so short."""
+        return min(self.spinwire("line-lat --iters 3000 --no-percentiles")["mean_ns"] for _ in range(2))
 
     def ucx(self, transport: str, setting: str, depth: int, number: int) -> UcxPair:
         """Speed varies with where a pair's memory lies, so the rounds of a case use several."""
