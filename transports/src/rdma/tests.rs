@@ -187,9 +187,13 @@ fn full_completion_queue_refuses_every_link_and_loses_nothing() {
     assert!(sends.any(|link| {
         let outcome = pair.client.transport.send(link, HEADER, &[], false);
         sent += usize::from(outcome.is_ok());
+        // The last third of these finds the server's buffers used up, and meets "receiver not ready".
+        // With every link retrying at once, an emulated device would drop packets until one failed.
+        while sent % 384 == 0 && pair.server.bodies.len() < sent {
+            pair.server.pass();
+        }
         outcome == Err(Refusal::Transport)
     }));
-    // These are eight times the server's receive buffers, so most meet "receiver not ready".
     pair.until(|pair| pair.server.bodies.len() == sent);
     assert_eq!(pair.client.transport.send(LinkId(33), HEADER, &[], false), Ok(()));
 }
