@@ -90,7 +90,10 @@ pub fn kill(pid: u32) {
 
 pub fn succeed(arguments: &str) -> String {
     let outcome = Tool::start(arguments).finish();
-    assert_eq!((outcome.status, outcome.stderr.as_str()), (Some(0), ""), "{arguments}");
+    let has_one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
+    let is_due = |line: &str| has_one_cpu && line.starts_with("Note: both sides share one CPU");
+    let complaint = outcome.stderr.lines().find(|line| !is_due(line));
+    assert_eq!((outcome.status, complaint), (Some(0), None), "{arguments}");
     outcome.stdout
 }
 
