@@ -16,7 +16,6 @@
 //!
 //! The repository's `docs/guide.md` walks through each.
 
-mod api;
 #[cfg(feature = "conformance")]
 pub mod conformance;
 mod exposures;
@@ -36,16 +35,8 @@ mod system;
 mod tcp;
 mod ud;
 mod udp;
+mod worker;
 
-pub use api::builder::Builder;
-pub use api::handler::Handler;
-pub use api::heap_buffer::HeapBuffer;
-pub use api::poster::{Poster, Unposted};
-pub use api::setup::{SetupError, TransportSetup};
-pub use api::shared::SharedWorker;
-pub use api::units::parse_size;
-pub use api::waker::Waker;
-pub use api::worker::Worker;
 pub use mux::{TransportInfo, Transports};
 pub use name::Name;
 pub use rdma::{RdmaCounters, RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_lockable_bytes};
@@ -58,6 +49,15 @@ pub use spinwire_core::{
     Resource, Scoped, Sink, Slices, Source, Stats, Stored, Tag, Trace, TracedFrame, Traffic,
     Unpack, Usage, Verdict, Word, WorkerId, transport,
 };
+pub use worker::builder::Builder;
+pub use worker::engine::Worker;
+pub use worker::handler::Handler;
+pub use worker::heap_buffer::HeapBuffer;
+pub use worker::poster::{Poster, Unposted};
+pub use worker::setup::{SetupError, TransportSetup};
+pub use worker::shared::SharedWorker;
+pub use worker::units::parse_size;
+pub use worker::waker::Waker;
 
 /// Everything that a [`Worker`] can do except make progress. A [`Handler`] is given one.
 pub type Context<T = Transports> = spinwire_core::Context<T>;

@@ -1,6 +1,7 @@
 //! The ready-made worker: the core, with Linux's memory, clock and sleep.
 
 pub(crate) mod builder;
+pub(crate) mod engine;
 mod environment;
 pub(crate) mod handler;
 pub(crate) mod heap_buffer;
@@ -10,4 +11,3 @@ pub(crate) mod setup;
 pub(crate) mod shared;
 pub(crate) mod units;
 pub(crate) mod waker;
-pub(crate) mod worker;
