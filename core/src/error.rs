@@ -83,6 +83,8 @@ pub enum Error {
         /// The `errno` value.
         code: i32,
     },
+    /// A topic's publisher has evicted this subscriber.
+    Evicted,
 }
 
 /// A kind of object that a worker keeps in a pool.
@@ -170,6 +172,7 @@ impl fmt::Display for Error {
             }
             Self::Misaligned => f.write_str("an atomic's word must be aligned to its size"),
             Self::Packing => f.write_str("the data failed to pack or unpack itself"),
+            Self::Evicted => f.write_str("the publisher evicted this subscriber"),
             Self::Invalid(what) | Self::Unavailable(what) => f.write_str(what),
             Self::OutOfMemory { wanted, kind, limit } => describe_shortage(f, wanted, kind, limit),
             Self::System { action, code } => {

@@ -36,6 +36,13 @@ pub trait Handler<T: Transport> {
         0
     }
 
+    /// A wait is about to sleep. `false` says that the program has work of its own, and makes
+    /// another pass follow at once.
+    #[inline]
+    fn may_sleep(&mut self) -> bool {
+        true
+    }
+
     /// Whether to behave as [`Hold`], and see nothing in this pass.
     #[inline]
     fn holds(&self) -> bool {

@@ -40,6 +40,13 @@ impl Clock {
 }
 
 impl<T: Transport> Context<T> {
+    /// The last reading of the host's clock, for what runs in [`Handler::on_pass`].
+    #[doc(hidden)]
+    #[inline]
+    pub fn clock_ns(&self) -> u64 {
+        self.clock.now_ns
+    }
+
     #[inline(always)]
     pub(super) fn keep_time(&mut self) {
         self.clock.countdown -= 1;
@@ -119,7 +126,7 @@ impl<T: Transport> Context<T> {
             if self.clock.now_ns >= deadline_ns {
                 return Err(Error::Timeout);
             }
-            if work == 0 && self.config.may_sleep {
+            if work == 0 && self.config.may_sleep && handler.may_sleep() {
                 self.doze(!handler.holds(), deadline_ns);
             } else if self.config.housekeeping.is_none()
                 && self.clock.now_ns - self.clock.housekept_ns >= 10 * SLOW_NS
