@@ -33,7 +33,8 @@ pub(crate) struct Closing {
 
 impl<T: Transport> Context<T> {
     /// Flushes, tells the peer, and releases the endpoint. Success means that the peer can receive
-    /// everything that was sent; otherwise it completes with an error within `timeout`.
+    /// everything that was sent; otherwise it completes with an error within `timeout`, and what
+    /// is still on this host is discarded.
     ///
     /// From now on the endpoint takes no operation and gives no event, and its messages are
     /// discarded, whether they are stored or still to come.
@@ -76,6 +77,7 @@ impl<T: Transport> Context<T> {
     /// [`Error::Cancelled`], and the peer sees a failure.
     pub fn release(&mut self, peer: Endpoint) -> Result<(), Error> {
         self.peer_mut(peer)?.wireup.visible = false;
+        self.discard_unsent(peer.0.index());
         self.fail(peer.0.index(), Error::Cancelled);
         Ok(())
     }

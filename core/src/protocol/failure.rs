@@ -46,6 +46,9 @@ impl<T: Transport> Context<T> {
         self.peers[peer].id = id;
         Task::ALL.into_iter().for_each(|task| self.slow_path.remove(task.of(peer)));
 
+        if error == Error::Timeout {
+            self.discard_unsent(peer);
+        }
         // Only now has the transport stopped using the memory that the rest gives back.
         let link = self.unlink(peer);
         if let Some(Filling::Region(region)) = filling {
@@ -62,6 +65,13 @@ impl<T: Transport> Context<T> {
             Place::Unexpected | Place::Inbox => matches!(record.content, Content::Offer(_)),
             Place::Loose | Place::Replies => true,
         });
+    }
+
+    /// Keeps what is still on this host from reaching a peer that the program has given up on.
+    pub(crate) fn discard_unsent(&mut self, peer: u32) {
+        if self.peers[peer].linked {
+            self.transport.discard_unsent(self.peers[peer].link);
+        }
     }
 
     fn abort(&mut self, request: u32, link: Option<LinkId>, error: Error) {

@@ -86,6 +86,10 @@ pub unsafe trait Transport {
         self.send(link, header, body, false)
     }
 
+    /// Discards what a link has accepted and still holds on this host, so that it cannot be
+    /// delivered later. Called just before `close`, if the program has given up on the link.
+    fn discard_unsent(&mut self, _link: LinkId) {}
+
     /// Ends a link, and aborts what is in flight on it. The peer's side goes down, after the
     /// frames that reached it. No further frame or event of this link may be yielded.
     fn close(&mut self, link: LinkId);
