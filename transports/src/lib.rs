@@ -16,31 +16,22 @@
 //!
 //! The repository's `docs/guide.md` walks through each.
 
+mod common;
 #[cfg(feature = "conformance")]
 pub mod conformance;
-mod exposures;
-mod heap;
-mod logging;
 mod loopback;
 mod mux;
-mod name;
 mod net;
-mod rc;
 mod rdma;
-mod regions;
-mod settings;
 mod shareable;
 mod shm;
-mod system;
 mod tcp;
-mod ud;
 mod udp;
 mod worker;
 
+pub use common::{Name, TransportKind};
 pub use mux::{TransportInfo, Transports};
-pub use name::Name;
 pub use rdma::{RdmaCounters, RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_lockable_bytes};
-pub use settings::TransportKind;
 pub use spinwire_core::datagram::Counters as DatagramCounters;
 pub use spinwire_core::{
     Access, Active, Address, Atomic, Buffer, Completion, ConnectRequest, Endpoint, EndpointInfo,

@@ -13,8 +13,7 @@ use spinwire_core::{Access, Atomic, Error};
 
 use super::Transports;
 use super::members::with;
-use crate::name::Name;
-use crate::settings::TransportKind;
+use crate::common::{Name, TransportKind};
 
 /// Evaluates `$body` with the transport that has the link, if one has.
 macro_rules! on {

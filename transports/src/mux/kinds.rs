@@ -1,6 +1,6 @@
 //! A set of transports, in one byte.
 
-use crate::settings::TransportKind;
+use crate::common::TransportKind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Kinds(pub(super) u8);

@@ -2,13 +2,12 @@
 
 use spinwire_core::Error;
 
-use super::Member;
+use crate::common::{Member, Settings, TransportKind};
 use crate::loopback::Loopback;
-use crate::rc::Rc;
-use crate::settings::{Settings, TransportKind};
+use crate::rdma::rc::Rc;
+use crate::rdma::ud::Ud;
 use crate::shm::Shm;
 use crate::tcp::Tcp;
-use crate::ud::Ud;
 use crate::udp::Udp;
 
 /// Each transport that is open.
@@ -39,8 +38,8 @@ impl Members {
 /// Evaluates `$body` with the transport of that kind, if it is open. No call is virtual.
 macro_rules! with {
     ($members:expr, $kind:expr, |$member:ident| $body:expr) => {{
+        use $crate::common::TransportKind as Kind;
         use $crate::mux::members::Members;
-        use $crate::settings::TransportKind as Kind;
         match ($kind, $members) {
             (Kind::Loopback, Members { loopback: Some($member), .. }) => Some($body),
             (Kind::Shm, Members { shm: Some($member), .. }) => Some($body),

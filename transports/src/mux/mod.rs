@@ -2,7 +2,6 @@
 
 mod dispatch;
 mod kinds;
-mod member;
 mod members;
 mod routing;
 #[cfg(test)]
@@ -17,13 +16,11 @@ use spinwire_core::{Buffer, Error, WorkerId};
 use spinwire_linux::{Epoll, Errno, Interest};
 
 use self::kinds::Kinds;
-pub(crate) use self::member::Member;
 use self::members::{Members, with};
 use self::turns::Turns;
+use crate::common::{Member, Settings, TransportKind, system};
 use crate::rdma::RdmaCounters;
-use crate::settings::{Settings, TransportKind};
 use crate::shareable::Allocator;
-use crate::system::system;
 
 const KINDS: usize = TransportKind::ALL.len();
 
@@ -117,7 +114,7 @@ impl Transports {
     pub fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
         match kind {
             TransportKind::Rc => self.members.rc.as_ref().map(|rc| rc.counters()),
-            TransportKind::Ud => self.members.ud.as_deref().map(crate::ud::counters),
+            TransportKind::Ud => self.members.ud.as_deref().map(crate::rdma::ud::counters),
             _ => None,
         }
     }

@@ -10,8 +10,7 @@ use spinwire_core::transport::{Routes, Target, Transport};
 use super::Transports;
 use super::kinds::Kinds;
 use super::members::with;
-use crate::name::Name;
-use crate::settings::TransportKind;
+use crate::common::{Name, TransportKind};
 
 /// A port and one IPv4 address.
 const SHORTEST_IP_ROUTES_BYTES: usize = 6;
@@ -150,7 +149,7 @@ impl Transports {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::settings::TransportKind::{Rc, Tcp, Ud, Udp};
+    use crate::common::TransportKind::{Rc, Tcp, Ud, Udp};
 
     #[test]
     fn each_transport_gets_its_own_routes_back_and_equal_ones_are_stored_once() {

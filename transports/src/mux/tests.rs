@@ -4,7 +4,7 @@ use spinwire_core::transport::{Header, LinkEvent, Target};
 use spinwire_linux::{monotonic_ns, random_bytes};
 
 use super::*;
-use crate::settings::TransportKind::{Loopback, Shm, Tcp};
+use crate::common::TransportKind::{Loopback, Shm, Tcp};
 
 fn open(enabled: &[TransportKind]) -> Transports {
     let id = WorkerId::new(u64::from_ne_bytes(random_bytes().unwrap()));

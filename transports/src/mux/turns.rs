@@ -5,10 +5,10 @@
 
 use spinwire_core::transport::{Arrival, LinkEvent, Transport};
 
+use super::Transports;
 use super::kinds::Kinds;
 use super::members::with;
-use super::{Member, Transports};
-use crate::settings::TransportKind;
+use crate::common::{Member, TransportKind};
 
 const FRAMES_PER_TURN: u32 = 64;
 

@@ -11,7 +11,7 @@ use spinwire_core::Error;
 use spinwire_core::transport::{Routes, Target};
 use spinwire_linux::net::{InterfaceAddress, interface_addresses};
 
-use crate::name::Name;
+use crate::common::Name;
 
 /// Room for seven IPv4 addresses, or three and one of IPv6.
 const ROUTE_BYTES: usize = 31;

@@ -1,7 +1,6 @@
-//! What TCP and UDP have in common: addresses, ports, and the pace of polling.
+//! What TCP and UDP have in common: addresses and ports.
 
 mod host;
-mod pace;
 mod port;
 #[cfg(test)]
 mod tests;
@@ -10,10 +9,9 @@ use spinwire_core::Error;
 use spinwire_linux::Errno;
 
 pub(crate) use host::Host;
-pub(crate) use pace::Pace;
 pub(crate) use port::bind_worker_port;
 
-use crate::system::system;
+use crate::common::system;
 
 /// Why a connection could not be made: the peer's absence, or trouble on this host.
 pub(crate) fn connect_error(error: spinwire_linux::Error) -> Error {
@@ -26,9 +24,4 @@ pub(crate) fn connect_error(error: spinwire_linux::Error) -> Error {
         | Errno::NETUNREACH => Error::Unreachable,
         _ => system(error),
     }
-}
-
-/// A duration on the core's clock, far enough from its end for sums not to overflow.
-pub(crate) fn nanoseconds(duration: std::time::Duration) -> u64 {
-    duration.as_nanos().min(1 << 60) as u64
 }

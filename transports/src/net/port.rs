@@ -8,8 +8,7 @@ use spinwire_linux::Errno;
 use spinwire_linux::net::UdpSocket;
 
 use super::Host;
-use crate::settings::Settings;
-use crate::system::system;
+use crate::common::{Settings, system};
 
 type Bind<Socket> = fn(SocketAddr) -> spinwire_linux::Result<(Socket, SocketAddr)>;
 

@@ -11,8 +11,7 @@ use spinwire_core::transport::{Finish, Header, LinkEvent, LinkId, Target, Token,
 use spinwire_core::{Error, WorkerId};
 use spinwire_linux::monotonic_ns;
 
-use crate::mux::Member;
-use crate::settings::Settings;
+use crate::common::{Member, Settings};
 use crate::tcp::Tcp;
 use crate::udp::Udp;
 

@@ -9,7 +9,7 @@ use spinwire_core::Error;
 use spinwire_linux::Mapping;
 use spinwire_linux::verbs::{MemoryRegion, ProtectionDomain, Rights, Segment};
 
-use crate::system::system;
+use crate::common::system;
 
 /// Slots that start on cache lines, and that only local requests can reach.
 pub(crate) struct Buffers {

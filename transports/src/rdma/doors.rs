@@ -10,7 +10,7 @@ use spinwire_linux::verbs::{ConnectionId, EventChannel, Happening, Offer, Path, 
 
 use super::site::unavailable;
 use super::{Site, Source};
-use crate::system::system;
+use crate::common::system;
 
 /// Set in the token of a door. A link's token is its number.
 const DOOR: usize = 1 << 31;

@@ -13,7 +13,7 @@ use spinwire_linux::verbs::{
 use spinwire_linux::{Epoll, Interest};
 
 use super::{Buffers, Site};
-use crate::system::system;
+use crate::common::system;
 
 /// Completions that are polled, or buffers that are posted, in one call.
 const BATCH: usize = 16;

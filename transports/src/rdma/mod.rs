@@ -5,9 +5,11 @@ mod counters;
 mod doors;
 mod fabric;
 mod listing;
+pub(crate) mod rc;
 mod site;
 #[cfg(test)]
 mod tests;
+pub(crate) mod ud;
 
 pub(crate) use buffers::Buffers;
 pub use counters::RdmaCounters;

@@ -11,10 +11,9 @@ use spinwire_core::transport::{
 use spinwire_core::{Access, Atomic, Error, WorkerId};
 use spinwire_linux::monotonic_ns;
 
-use crate::mux::Member;
-use crate::rc::Rc;
-use crate::settings::Settings;
-use crate::ud::Ud;
+use crate::common::{Member, Settings};
+use crate::rdma::rc::Rc;
+use crate::rdma::ud::Ud;
 
 const LINK: LinkId = LinkId(0);
 const HEADER: Header = Header([1, 2, 3]);

@@ -14,7 +14,7 @@ use spinwire_core::{Buffer, Error};
 use spinwire_linux::{Mapping, MemoryFile};
 
 use self::free_list::FreeList;
-use crate::system::system;
+use crate::common::system;
 
 /// A new segment is as large as all the others together, within these bounds, so that a program's
 /// many buffers take few descriptors. A larger buffer gets a segment of its own.

@@ -19,9 +19,7 @@ use super::pair::Side;
 use super::peer::Peer;
 use super::route::Route;
 use super::staging::Staging;
-use crate::exposures::claim_of;
-use crate::logging::report;
-use crate::regions::Region;
+use crate::common::{Region, claim_of, report};
 use crate::shareable::Allocator;
 
 /// In the second word of a window's key: the memory is in no segment.

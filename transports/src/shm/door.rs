@@ -8,7 +8,7 @@ use spinwire_core::transport::Target;
 use spinwire_linux::{LocalAddress, LocalSocket};
 
 use super::handshake::connection_error;
-use crate::name::{Name, Place};
+use crate::common::{Name, Place};
 
 /// Calls `act` with the socket address that stands for `target`.
 pub(super) fn with_address<R>(target: &Target<Name>, act: impl FnOnce(LocalAddress<'_>) -> R) -> R {

@@ -14,10 +14,8 @@ use spinwire_core::fifo::{DOORBELL_GROUPS, Geometry};
 use spinwire_core::transport::LinkId;
 use spinwire_linux::{Errno, LocalSocket, MAX_DESCRIPTORS, MemoryFile, Received, own_pidfd};
 
-use super::pair::{Bell, Calling, Layout, Pair, Role, geometry};
-use crate::logging::report;
-use crate::settings::Settings;
-use crate::system::system;
+use super::pair::{Bell, Calling, Layout, Pair, Role};
+use crate::common::{Settings, geometry, report, system};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"SWsm");
 const VERSION: u8 = 1;

@@ -8,8 +8,7 @@ use spinwire_linux::{Epoll, Interest, LocalAddress, LocalListener, LocalSocket};
 
 use super::handshake::{Hello, Identity};
 use super::watch::Watched;
-use crate::logging::report;
-use crate::system::system;
+use crate::common::{report, system};
 
 /// Each offer costs the core a mapping, so this bounds the work of one housekeeping.
 const MAX_OFFERS: usize = 8;

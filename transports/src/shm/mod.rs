@@ -38,14 +38,9 @@ use self::handshake::Identity;
 use self::link::{Link, Links};
 use self::lobby::{Lobby, Offer};
 use self::pair::Bell;
-pub(crate) use self::pair::geometry;
 use self::polling::{CORRUPT, Turns};
-use crate::mux::Member;
-use crate::name::Name;
-use crate::regions::Regions;
-use crate::settings::Settings;
+use crate::common::{Member, Name, Regions, Settings, system};
 use crate::shareable::Allocator;
-use crate::system::system;
 
 /// Up to this length, two copies through the ring beat a rendezvous.
 const EAGER_BYTES: usize = 24 * 1024;

@@ -13,23 +13,7 @@ use spinwire_core::fifo::{
 use spinwire_linux::{Mapping, MemoryFile};
 
 use super::staging::{self, Staging};
-use crate::exposures::Claims;
-use crate::system::system;
-
-const LONGEST_BODY_BYTES: usize = 16 * 1024;
-/// Room beside a body of a round size, for an active message's header.
-const BODY_SLACK_BYTES: usize = 128;
-
-/// The rings that a pair of settings stands for.
-pub(crate) fn geometry(slots: usize, bytes: usize) -> Result<Geometry, Error> {
-    if !slots.is_power_of_two() || !(8..=1 << 16).contains(&slots) {
-        return Err(Error::Invalid("`ring_slots` must be a power of two from 8 to 65,536"));
-    }
-    if !bytes.is_power_of_two() || !(4 << 10..=64 << 20).contains(&bytes) {
-        return Err(Error::Invalid("`ring_bytes` must be a power of two from 4 KiB to 64 MiB"));
-    }
-    Geometry::new(slots, bytes, (bytes / 4).min(LONGEST_BODY_BYTES) + BODY_SLACK_BYTES)
-}
+use crate::common::{Claims, system};
 
 /// What one side of a pair shows the other. Its incoming ring follows it in memory.
 #[repr(C)]
@@ -176,6 +160,7 @@ impl Pair {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::common::geometry;
 
     #[test]
     fn pair_fits_the_memory_that_the_manual_states() {

@@ -9,9 +9,8 @@ use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, has_end
 use super::handshake::Process;
 use super::segments::{Borrowed, Lent};
 use super::watch::Watched;
-use crate::exposures::Exposures;
+use crate::common::{Exposures, system};
 use crate::shareable::{Allocator, Segment};
-use crate::system::system;
 
 // A note is three 64-bit words: one of these, a segment's number, and its address.
 const WAKE: u64 = 0;

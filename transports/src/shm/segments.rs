@@ -11,7 +11,7 @@ use arrayvec::ArrayVec;
 use spinwire_core::transport::Window;
 use spinwire_linux::{Mapping, MemoryFile};
 
-use crate::exposures::locate;
+use crate::common::locate;
 
 const MAX_LENT: usize = 32;
 /// A withdrawn segment stays mapped while a region in it is attached, so there can be more.

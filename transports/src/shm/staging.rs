@@ -16,7 +16,7 @@ use spinwire_linux::monotonic_ns;
 
 use super::route::{Chooser, Route};
 use super::uncached::copy_past_caches;
-use crate::exposures::Exposures;
+use crate::common::Exposures;
 
 /// The most reads that one side may have outstanding.
 const READS: usize = 256;

@@ -205,7 +205,7 @@ fn claimed_memory_is_held_until_the_writer_has_left() {
     let (exposure, window) =
         unsafe { server.shm.expose(LINK, (&mut memory[..]).into(), true) }.unwrap();
     let link = client.shm.links.get(LINK).unwrap();
-    let (claim, ticket) = crate::exposures::claim_of(&link.pair.theirs().claims, &window);
+    let (claim, ticket) = crate::common::claim_of(&link.pair.theirs().claims, &window);
     let ran = claim.write(ticket, 0, 64, || {
         server.shm.close(LINK);
         assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Busy);

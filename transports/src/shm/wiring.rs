@@ -11,8 +11,7 @@ use super::pair::Pair;
 use super::peer::Peer;
 use super::watch::Watched;
 use super::{Shm, door};
-use crate::name::Name;
-use crate::system::system;
+use crate::common::{Name, system};
 
 /// The most descriptors that one housekeeping serves.
 const READY_PER_ROUND: usize = 64;

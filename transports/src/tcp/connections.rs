@@ -6,8 +6,8 @@ use spinwire_linux::net::TcpStream;
 
 use super::Tcp;
 use super::link::{Link, State};
+use crate::common::system;
 use crate::net::connect_error;
-use crate::system::system;
 
 impl Tcp {
     pub(super) fn add(&mut self, id: LinkId, stream: TcpStream, state: State) -> Result<(), Error> {

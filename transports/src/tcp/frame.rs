@@ -11,7 +11,7 @@ use spinwire_core::datagram::Storage;
 use spinwire_core::transport::Header;
 use zerocopy::IntoBytes;
 
-use crate::heap::Heap;
+use crate::common::Heap;
 
 /// Starts every frame, so that another protocol's first bytes give it away.
 const MARK: [u8; 4] = *b"\xd1SW1";

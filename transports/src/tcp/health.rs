@@ -8,7 +8,7 @@ use spinwire_core::transport::LinkId;
 
 use super::Tcp;
 use super::link::State;
-use crate::net::nanoseconds;
+use crate::common::nanoseconds;
 
 const CHECKS_PER_TIMEOUT: u64 = 10;
 const CHECKS_AT_ONCE: usize = 32;

@@ -4,7 +4,7 @@ use spinwire_core::Error;
 use spinwire_linux::net::{TcpListener, TcpStream};
 use spinwire_linux::{Epoll, Errno, Interest};
 
-use crate::system::system;
+use crate::common::system;
 
 /// The epoll token of every listening socket; the others are link numbers.
 pub(super) const TOKEN: u64 = u64::MAX;

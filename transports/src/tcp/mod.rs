@@ -20,10 +20,8 @@ use spinwire_core::transport::{LinkEvent, LinkId, Properties, Routes};
 use spinwire_linux::Epoll;
 use spinwire_linux::net::{TcpListener, TcpStream};
 
-use crate::mux::Member;
-use crate::net::{Host, Pace, bind_worker_port, nanoseconds};
-use crate::settings::{Settings, TransportKind};
-use crate::system::system;
+use crate::common::{Member, Pace, Settings, TransportKind, nanoseconds, system};
+use crate::net::{Host, bind_worker_port};
 use inbound::Turn;
 use link::Link;
 use listeners::Listeners;

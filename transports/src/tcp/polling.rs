@@ -9,7 +9,7 @@ use spinwire_linux::{Errno, Interest};
 
 use super::link::State;
 use super::{Tcp, listeners};
-use crate::system::system;
+use crate::common::system;
 
 /// While some links are busy, the others are looked at once in this many passes.
 const PASSES_PER_EPOLL: u32 = 4;

@@ -13,10 +13,8 @@ use spinwire_linux::net::{TcpListener, TcpStream};
 
 use super::link::{Link, State};
 use super::{NAME, Tcp};
-use crate::mux::Member;
-use crate::name::Name;
+use crate::common::{Member, Name, system};
 use crate::net::connect_error;
-use crate::system::system;
 
 impl Tcp {
     /// Writes what a link holds until `fits` is content, or else refuses.

@@ -11,10 +11,8 @@ use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
 use spinwire_linux::net::{Batch, UdpSocket};
 use spinwire_linux::{Epoll, Interest};
 
-use crate::name::Name;
-use crate::net::{Host, Pace, bind_worker_port, connect_error, nanoseconds};
-use crate::settings::Settings;
-use crate::system::system;
+use crate::common::{Name, Pace, Settings, nanoseconds, system};
+use crate::net::{Host, bind_worker_port, connect_error};
 
 /// What every IPv6 path carries, for when the kernel cannot be asked.
 const SAFE_DATAGRAM_BYTES: usize = 1232;

@@ -8,11 +8,7 @@ use spinwire_core::Error;
 use spinwire_core::datagram::{Config, Datagrams, MIN_BODY};
 use spinwire_core::transport::Properties;
 
-use crate::heap::Heap;
-use crate::mux::Member;
-use crate::net::nanoseconds;
-use crate::settings::{Settings, TransportKind};
-use crate::system::system;
+use crate::common::{Heap, Member, Settings, TransportKind, nanoseconds, system};
 use carrier::Sockets;
 
 pub(crate) type Udp = Datagrams<Sockets, Heap>;

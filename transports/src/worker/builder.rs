@@ -8,8 +8,7 @@ use spinwire_core::{Config, Error, Limits, PrivateData};
 use spinwire_linux::{Epoll, random_bytes};
 
 use super::host::{Hosted, TraceHook};
-use crate::settings::Settings;
-use crate::system::system;
+use crate::common::{Settings, system};
 use crate::{MIN_IMMEDIATE_BYTES, SetupError, TransportKind, TransportSetup, Transports, Worker};
 
 /// Chooses a worker's limits and options, which [`build`](Self::build) checks.

@@ -13,7 +13,7 @@ use spinwire_core::{Config, Error, Host, Memory, Trace};
 use spinwire_linux::{Epoll, EventFd, Interest, Mapping, TimerFd, monotonic_ns, wait_readable};
 
 use super::waker::{Bell, Waker};
-use crate::system::system;
+use crate::common::system;
 
 pub(super) type TraceHook = Box<dyn FnMut(&Trace) + Send>;
 

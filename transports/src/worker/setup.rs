@@ -7,7 +7,7 @@ use spinwire_core::{Error, Limits};
 use spinwire_linux::{Epoll, Interest};
 
 use super::host::IGNORED_TOKEN;
-use crate::system::system;
+use crate::common::system;
 
 /// Why a worker could not be built, or a setting not be made.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -4,10 +4,7 @@ use std::time::Duration;
 
 use spinwire_core::Error;
 
-/// Without the white space and quotes that pasting adds.
-pub(crate) fn bare(text: &str) -> &str {
-    text.trim_matches(|c: char| c.is_whitespace() || "\u{feff}\u{200b}\"'`“”‘’".contains(c))
-}
+use crate::common::bare;
 
 /// A decimal number times its unit, which `scale` looks up in lower case, if that is whole.
 fn scaled(text: &str, scale: impl FnOnce(&str) -> Option<u128>) -> Option<u64> {

@@ -1,4 +1,4 @@
-//! The system's errors, in the core's terms.
+//! The system's errors and times, in the core's terms.
 
 use spinwire_core::{Error, MemoryLimit};
 use spinwire_linux::Shortage;
@@ -19,4 +19,9 @@ pub(crate) fn system(error: spinwire_linux::Error) -> Error {
             Error::OutOfMemory { wanted, kind, limit }
         }
     }
+}
+
+/// A duration on the core's clock, far enough from its end for sums not to overflow.
+pub(crate) fn nanoseconds(duration: std::time::Duration) -> u64 {
+    duration.as_nanos().min(1 << 60) as u64
 }

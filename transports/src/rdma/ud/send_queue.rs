@@ -8,8 +8,8 @@ use std::sync::Arc;
 use spinwire_core::Error;
 use spinwire_linux::verbs::{AddressHandle, Capacity, Operation, QueuePair, Work};
 
+use crate::common::system;
 use crate::rdma::{Buffers, Fabric};
-use crate::system::system;
 
 pub(super) const DEPTH: u32 = 32;
 const CAPACITY: Capacity = Capacity { depth: DEPTH, segments: 1, inline_bytes: 128 };

@@ -6,7 +6,7 @@ use spinwire_core::Error;
 use spinwire_core::datagram::Storage;
 use spinwire_linux::{Mapping, Shortage};
 
-use crate::system::system;
+use super::system;
 
 /// Arrays that are allocated, and touched, when they are made.
 pub(crate) struct Heap;

@@ -14,9 +14,8 @@ use spinwire_linux::verbs::{
 use super::links::Links;
 use super::send::failure;
 use super::transfer::native;
-use crate::logging::report;
+use crate::common::{report, system};
 use crate::rdma::{Batch, Buffers, DEVICE_FAILED};
-use crate::system::system;
 
 /// The longest that one atomic waits. A working device answers in microseconds.
 const PATIENCE_NS: u64 = 2_000_000_000;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use arrayvec::ArrayString;
 use spinwire_core::Error;
 
-use crate::worker::units::bare;
+use super::bare;
 
 /// A Unix socket's address has 108 bytes, and a path ends with a zero.
 const MAX_PATH_BYTES: usize = 107;

@@ -13,8 +13,7 @@ use spinwire_linux::verbs::Atomicity;
 
 use super::transfer::remote;
 use super::{NAME, Rc, destination};
-use crate::mux::Member;
-use crate::name::Name;
+use crate::common::{Member, Name};
 
 // SAFETY: the only pointers are to memory that the core has lent to this transport, not to a thread.
 unsafe impl Send for Rc {}

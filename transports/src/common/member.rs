@@ -5,8 +5,7 @@ use std::os::fd::BorrowedFd;
 use spinwire_core::Error;
 use spinwire_core::transport::{Properties, Transport};
 
-use crate::name::Name;
-use crate::settings::Settings;
+use super::{Name, Settings};
 
 /// A transport inside the multiplexer.
 ///

@@ -14,13 +14,9 @@ use spinwire_core::transport::{
 use spinwire_core::{Access, Error, WorkerId};
 use spinwire_linux::{Epoll, Mapping};
 
-use crate::exposures::{Claims, Exposures, claim_of};
-use crate::mux::Member;
-use crate::name::Name;
-use crate::regions::Regions;
-use crate::settings::Settings;
-use crate::shm::geometry;
-use crate::system::system;
+use crate::common::{
+    Claims, Exposures, Member, Name, Regions, Settings, claim_of, geometry, system,
+};
 
 pub(crate) struct Loopback {
     worker: WorkerId,

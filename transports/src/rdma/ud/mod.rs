@@ -17,12 +17,8 @@ use spinwire_core::Error;
 use spinwire_core::datagram::{Config, Datagrams, MIN_BODY};
 use spinwire_core::transport::Properties;
 
-use crate::heap::Heap;
-use crate::mux::Member;
-use crate::net::nanoseconds;
+use crate::common::{Heap, Member, Settings, nanoseconds, system};
 use crate::rdma::RdmaCounters;
-use crate::settings::Settings;
-use crate::system::system;
 
 const NAME: &str = "ud";
 

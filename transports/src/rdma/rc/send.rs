@@ -11,9 +11,8 @@ use spinwire_linux::verbs::{Capacity, Operation, Remote, Segment, Status, Work};
 
 use super::connection::{Fetch, Hold, Pin, State};
 use super::links::{Links, SEND_COMPLETIONS, SEND_SLOTS};
-use crate::logging::report;
+use crate::common::{report, system};
 use crate::rdma::{Batch, REQUEST_FAILED};
-use crate::system::system;
 
 pub(super) const INLINE_BYTES: usize = 128;
 pub(super) const SEND_QUEUE: Capacity =

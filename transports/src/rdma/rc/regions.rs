@@ -15,9 +15,8 @@ use super::connection::Pin;
 use super::links::Links;
 use super::loopback::Loopback;
 use super::transfer::remote;
-use crate::logging::report;
+use crate::common::{report, system};
 use crate::rdma::DEVICE_FAILED;
-use crate::system::system;
 
 /// Who does a region's atomics, where the device and the processors are not atomic with each other.
 /// Whichever a peer is offered first keeps them.

@@ -10,8 +10,8 @@ use spinwire_linux::verbs::{ConnectionId, Happening, Parameters, Service};
 
 use super::peer::Peer;
 use super::queues::{Queues, Way};
+use crate::common::system;
 use crate::rdma::{DEVICE_FAILED, Doors};
-use crate::system::system;
 
 /// A link whose listener is being looked up.
 pub(super) struct Lookup {

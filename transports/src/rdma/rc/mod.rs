@@ -24,11 +24,8 @@ use spinwire_core::Error;
 use spinwire_core::transport::{Header, Properties, Routes, Target};
 use spinwire_linux::Epoll;
 
-use crate::mux::Member;
-use crate::name::Name;
+use crate::common::{Member, Name, Settings, system};
 use crate::rdma::{RdmaCounters, Site};
-use crate::settings::Settings;
-use crate::system::system;
 
 const NAME: &str = "rc";
 /// Part of the wire format, since the peer's receive buffers must hold it.

@@ -1,7 +1,6 @@
 //! How often sockets are polled.
 
-use super::nanoseconds;
-use crate::settings::Settings;
+use super::{Settings, nanoseconds};
 
 /// After traffic, so many polls come this many times as often.
 const LIVELY_POLLS: u32 = 500;

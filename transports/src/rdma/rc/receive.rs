@@ -12,8 +12,8 @@ use super::FRAME_BYTES;
 use super::connection::State;
 use super::links::Links;
 use super::send::failure;
+use crate::common::system;
 use crate::rdma::Batch;
-use crate::system::system;
 
 /// A frame that waits for the core.
 #[derive(Clone, Copy)]

@@ -9,11 +9,8 @@ use spinwire_linux::Epoll;
 
 use super::peer::{ADDRESS_DOOR, Destination, Label, Peer};
 use super::queues::{Queues, Way};
-use crate::name::Name;
-use crate::net::nanoseconds;
+use crate::common::{Name, Settings, nanoseconds, system};
 use crate::rdma::Site;
-use crate::settings::Settings;
-use crate::system::system;
 
 pub(crate) struct Adapter {
     pub(super) site: Site,

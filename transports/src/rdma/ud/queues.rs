@@ -16,12 +16,11 @@ use super::lookup::Lookup;
 use super::peer::{ADDRESS_DOOR, Label, Peer};
 use super::pool::Pool;
 use super::send_queue::{DEPTH, Envelope, SendQueue};
-use crate::logging::report;
+use crate::common::{report, system};
 use crate::rdma::{
     Batch, DEVICE_FAILED, Doors, Fabric, PORT_DOWN, REQUEST_FAILED, RdmaCounters, Shape, Site,
     Source,
 };
-use crate::system::system;
 
 const RECEIVE_SLOTS: u32 = 512;
 

@@ -11,8 +11,8 @@ use super::connection::{Connection, State};
 use super::links::Links;
 use super::receive::Frame;
 use super::send::SEND_QUEUE;
+use crate::common::system;
 use crate::rdma::{DEVICE_FAILED, Knock};
-use crate::system::system;
 
 const GREETING_BYTES: usize = 56;
 /// The core leaves this byte of a greeting zero. It carries the length, which rdma_cm does not.

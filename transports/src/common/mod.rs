@@ -1,0 +1,27 @@
+//! What the transports share. Nothing here knows a transport's type, the multiplexer or the worker.
+
+mod exposures;
+mod geometry;
+mod heap;
+mod logging;
+mod member;
+mod name;
+mod pace;
+mod regions;
+mod settings;
+mod system;
+mod text;
+
+pub(crate) use exposures::{Claims, Exposures, claim_of, locate};
+pub(crate) use geometry::geometry;
+pub(crate) use heap::Heap;
+pub(crate) use logging::report;
+pub(crate) use member::Member;
+pub use name::Name;
+pub(crate) use name::Place;
+pub(crate) use pace::Pace;
+pub(crate) use regions::{Region, Regions};
+pub(crate) use settings::Settings;
+pub use settings::TransportKind;
+pub(crate) use system::{nanoseconds, system};
+pub(crate) use text::bare;
