@@ -83,6 +83,8 @@ pub enum Error {
         /// The `errno` value.
         code: i32,
     },
+    /// The worker was copied by `fork`, and belongs to the other process.
+    Forked,
     /// A topic's publisher has evicted this subscriber.
     Evicted,
 }
@@ -148,6 +150,9 @@ impl fmt::Display for Error {
                 )
             }
             Self::Protocol(what) => write!(f, "the peer broke the wire protocol: {what}"),
+            Self::Forked => f.write_str(
+                "the worker belongs to another process since a fork (build a new worker in this one)",
+            ),
             Self::Timeout => f.write_str("the deadline passed"),
             Self::Cancelled => f.write_str("the request was cancelled"),
             Self::TooLate => f.write_str("too late to cancel: the request is under way"),

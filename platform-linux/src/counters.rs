@@ -6,7 +6,7 @@ use std::os::fd::{FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Errno;
 
-use crate::{Error, Result, last_errno};
+use crate::{Error, Result, above_stdio, last_errno};
 
 /// What a [`Counter`] counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -80,7 +80,8 @@ impl Counter {
             return Err(Error::System { action: "open an event counter", errno: last_errno() });
         }
         // SAFETY: the descriptor is new, and nothing else owns it.
-        Ok(Self(unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) }))
+        let descriptor = unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) };
+        above_stdio(descriptor).map(Self).map_err(Error::during("open an event counter"))
     }
 
     /// The events so far. It fails if the processor had no counter to spare.

@@ -7,7 +7,7 @@ use arrayvec::ArrayVec;
 pub use rustix::event::epoll::EventFlags as Interest;
 use rustix::event::{PollFd, PollFlags, Timespec, epoll, poll};
 
-use crate::{Error, Result};
+use crate::{Error, Result, above_stdio};
 
 /// An epoll descriptor. It is itself readable while any of its members is ready, so sets nest.
 #[derive(Debug)]
@@ -26,12 +26,12 @@ impl Epoll {
     /// An empty set.
     pub fn new() -> Result<Self> {
         let made = epoll::create(epoll::CreateFlags::CLOEXEC);
-        made.map(Self).map_err(Error::during("create an epoll descriptor"))
+        made.and_then(above_stdio).map(Self).map_err(Error::during("create an epoll descriptor"))
     }
 
     /// A second descriptor of the same set.
     pub fn duplicate(&self) -> Result<Self> {
-        let descriptor = rustix::io::fcntl_dupfd_cloexec(&self.0, 0);
+        let descriptor = rustix::io::fcntl_dupfd_cloexec(&self.0, crate::descriptor::LOWEST);
         descriptor.map(Self).map_err(Error::during("duplicate an epoll descriptor"))
     }
 

@@ -8,7 +8,7 @@ use rustix::time::{
     timerfd_settime,
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, above_stdio};
 
 /// Readable from a `signal`, by any thread, until the next `clear`.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ impl EventFd {
     /// One that is not signalled.
     pub fn new() -> Result<Self> {
         let made = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK);
-        made.map(Self).map_err(Error::during("create an event descriptor"))
+        made.and_then(above_stdio).map(Self).map_err(Error::during("create an event descriptor"))
     }
 
     /// Makes the descriptor readable.
@@ -48,7 +48,7 @@ impl TimerFd {
     pub fn new() -> Result<Self> {
         let flags = TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK;
         let made = timerfd_create(TimerfdClockId::Monotonic, flags);
-        made.map(Self).map_err(Error::during("create a timer"))
+        made.and_then(above_stdio).map(Self).map_err(Error::during("create a timer"))
     }
 
     /// Makes the descriptor quiet until `deadline_ns`, or for ever.

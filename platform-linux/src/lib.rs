@@ -1,12 +1,14 @@
 //! Thin safe wrappers of what Linux offers Spinwire. No protocol logic lives here.
 //!
-//! Every descriptor made here is closed on `exec`, and none blocks.
+//! Every descriptor made here is above 2 and is closed on `exec`, and none blocks.
 
 mod clock;
 mod counters;
+mod descriptor;
 mod epoll;
 mod error;
 mod event;
+mod fork;
 mod local;
 mod mapping;
 mod memory_file;
@@ -18,9 +20,11 @@ pub mod verbs;
 
 pub use clock::monotonic_ns;
 pub use counters::{Counted, Counter};
+pub use descriptor::{above_stdio, with_stdio_reserved};
 pub use epoll::{Epoll, Interest, Ready, wait_readable};
 pub use error::{Error, Result, Shortage, last_errno};
 pub use event::{EventFd, TimerFd};
+pub use fork::{fork_count, fork_depth, watch_forks};
 pub use local::{Credentials, LocalAddress, LocalListener, LocalSocket, MAX_DESCRIPTORS, Received};
 pub use mapping::Mapping;
 pub use memory_file::MemoryFile;

@@ -15,7 +15,7 @@ use rustix::net::{
     SocketType,
 };
 
-use crate::{Error, Result};
+use crate::{Error, Result, above_stdio};
 
 /// The most descriptors that go with one message.
 pub const MAX_DESCRIPTORS: usize = 3;
@@ -43,6 +43,7 @@ impl LocalAddress<'_> {
 
 fn new_socket() -> Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, FLAGS, None)
+        .and_then(above_stdio)
         .map_err(Error::during("create a local socket"))
 }
 
@@ -77,7 +78,7 @@ impl LocalListener {
 
     /// The next connection, if one waits.
     pub fn accept(&self) -> Result<Option<LocalSocket>> {
-        match net::accept_with(&self.socket, FLAGS) {
+        match net::accept_with(&self.socket, FLAGS).and_then(above_stdio) {
             Ok(socket) => Ok(Some(LocalSocket(socket))),
             Err(Errno::AGAIN | Errno::INTR | Errno::CONNABORTED) => Ok(None),
             Err(errno) => Err(Error::System { action: "accept a connection", errno }),
@@ -198,9 +199,10 @@ impl LocalSocket {
                     RecvAncillaryMessage::ScmRights(descriptors) => Some(descriptors),
                     _ => None,
                 });
-                let descriptors = rights.flatten().take(MAX_DESCRIPTORS).collect();
+                let moved = rights.flatten().take(MAX_DESCRIPTORS).map(above_stdio);
                 let whole = !message.flags.contains(ReturnFlags::CTRUNC);
-                Received::Message { len: message.bytes, descriptors: whole.then_some(descriptors) }
+                let descriptors = moved.collect::<rustix::io::Result<_>>().ok().filter(|_| whole);
+                Received::Message { len: message.bytes, descriptors }
             }
             Err(Errno::AGAIN | Errno::INTR | Errno::NOMEM) => Received::Nothing,
             _ => Received::End,

@@ -4,10 +4,10 @@ use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
-use rustix::io::{Errno, retry_on_intr};
+use rustix::io::Errno;
 
 use crate::mapping::check_available;
-use crate::{Error, Result, Shortage};
+use crate::{Error, Result, Shortage, above_stdio};
 
 /// A nameless file in memory, whose size can never change.
 #[derive(Debug)]
@@ -17,6 +17,8 @@ pub struct MemoryFile {
 }
 
 const FIXED_SIZE: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+const LARGEST_PIECE_BYTES: u64 = 2 << 20;
+const SMALLEST_PIECE_BYTES: u64 = 4096;
 
 impl MemoryFile {
     /// `len` zero bytes, all allocated now. `label` shows in the process's list of mappings.
@@ -27,8 +29,10 @@ impl MemoryFile {
         }
         check_available(len)?;
         let descriptor = fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+            .and_then(above_stdio)
             .map_err(Error::during("create shared memory"))?;
-        match retry_on_intr(|| fs::fallocate(&descriptor, FallocateFlags::empty(), 0, len as u64)) {
+        let allocate = |at, len| fs::fallocate(&descriptor, FallocateFlags::empty(), at, len);
+        match in_pieces(len as u64, allocate) {
             Err(Errno::NOSPC | Errno::NOMEM | Errno::FBIG) => {
                 return Err(Error::shortage(len, Shortage::Available));
             }
@@ -55,6 +59,25 @@ impl MemoryFile {
     }
 }
 
+/// Calls `allocate` with the offset and length of each piece of `len` bytes.
+///
+/// Some kernels, Linux 6.1 among them, undo a call's work at any signal. A piece must therefore fit
+/// between two ticks of a profiler's timer, and is halved when it did not.
+fn in_pieces(
+    len: u64,
+    mut allocate: impl FnMut(u64, u64) -> rustix::io::Result<()>,
+) -> rustix::io::Result<()> {
+    let (mut done, mut piece) = (0, LARGEST_PIECE_BYTES);
+    while done < len {
+        match allocate(done, piece.min(len - done)) {
+            Ok(()) => done += piece,
+            Err(Errno::INTR) => piece = (piece / 2).max(SMALLEST_PIECE_BYTES),
+            Err(errno) => return Err(errno),
+        }
+    }
+    Ok(())
+}
+
 impl AsFd for MemoryFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
@@ -64,6 +87,22 @@ impl AsFd for MemoryFile {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn allocation_ends_although_each_long_call_is_interrupted_and_undone() {
+        let (len, mut allocated, mut calls) = ((8 << 20) + 5, 0, 0);
+        let allocate = |at, piece| {
+            calls += 1;
+            assert!(calls < 1000 && at == allocated);
+            if piece > 100_000 {
+                return Err(Errno::INTR);
+            }
+            allocated += piece;
+            Ok(())
+        };
+        assert_eq!(in_pieces(len, allocate), Ok(()));
+        assert_eq!(allocated, len);
+    }
 
     #[test]
     fn only_a_file_that_cannot_shrink_is_adopted() {

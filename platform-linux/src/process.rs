@@ -9,11 +9,11 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{PidfdFlags, geteuid, getpid, pidfd_open};
 
-use crate::{Credentials, Error, Result, last_errno};
+use crate::{Credentials, Error, Result, above_stdio, last_errno};
 
 /// A descriptor that becomes readable when this process ends, if the kernel gives one.
 pub fn own_pidfd() -> Option<OwnedFd> {
-    pidfd_open(getpid(), PidfdFlags::empty()).ok()
+    pidfd_open(getpid(), PidfdFlags::empty()).and_then(above_stdio).ok()
 }
 
 /// Whether a socket's peer has hung up, or the process behind `pidfd` has ended. `None` if the

@@ -4,12 +4,7 @@
 
 use core::slice;
 
-use super::{
-    Context, Lane, RECORD_TOKEN,
-    link::Role,
-    operation::Phase,
-    peer::{Filling, Owed},
-};
+use super::{Context, Lane, RECORD_TOKEN, link::Role, operation::Phase, peer::Filling};
 use crate::{
     Endpoint, Error, Handler,
     transport::{Arrival, Finish, Header, LinkEvent, LinkId, Token, Transport},
@@ -155,7 +150,9 @@ impl<T: Transport> Context<T> {
             LinkEvent::Incoming { listener } => self.on_incoming(listener),
             LinkEvent::Down(link, error) => self.link_down(link, error),
             LinkEvent::Up(link) => {
-                self.owner(link).into_iter().for_each(|peer| self.owe(peer, Owed::HELLO))
+                if let Some(peer) = self.owner(link) {
+                    self.on_link_up(peer);
+                }
             }
             LinkEvent::Writable(link) => match self.owner(link) {
                 Some(peer) => self.unblock_link(peer),

@@ -30,6 +30,28 @@ impl<T: Transport> Context<T> {
         }
     }
 
+    /// Fails every endpoint and every posted receive, for a worker that has lost its transport.
+    #[doc(hidden)]
+    #[cold]
+    pub fn fail_all(&mut self, error: Error) {
+        for peer in 0..self.peers.capacity() as u32 {
+            if self.peers.live(peer).is_some() && !matches!(self.peers[peer].state, State::Ended(_))
+            {
+                self.fail(peer, error);
+            }
+        }
+        for request in 0..self.requests.capacity() as u32 {
+            if self.receives.count() == 0 {
+                break;
+            }
+            if self.requests.live(request).is_some()
+                && self.requests[request].stage == Stage::Unmatched
+            {
+                self.abort(request, None, error);
+            }
+        }
+    }
+
     /// Closes the link, fails every request that needs it, and drops the messages that do.
     fn sever(&mut self, peer: u32, error: Error) {
         let state = &mut self.peers[peer];

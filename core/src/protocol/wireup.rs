@@ -30,6 +30,10 @@ pub(crate) struct Wireup<Name> {
     pub dial: Option<Connect<Name>>,
     route: u8,
     redials: u8,
+    /// Whether this round has gone back to the best route, which it does once at most.
+    went_back: bool,
+    /// Why a peer that was reached could not be used, which says more than any route not tried.
+    refusal: Option<Error>,
     pub passed_over: ArrayVec<PassedOver, 8>,
     /// Whether the program has the endpoint's handle.
     pub visible: bool,
@@ -45,6 +49,8 @@ impl<Name> Default for Wireup<Name> {
             dial: None,
             route: 0,
             redials: 0,
+            went_back: false,
+            refusal: None,
             passed_over,
             visible: false,
             listener: None,
@@ -165,12 +171,13 @@ impl<T: Transport> Context<T> {
         }
         let wireup = &mut self.peers[peer].wireup;
         if timeout.is_some() {
-            wireup.route = 0;
+            (wireup.route, wireup.went_back) = (0, false);
             return self.defer_for(Task::Dial.of(peer), ABSENT_RETRY_NS);
         }
         // A route that could be tried says more than one that could not.
         let reasons = wireup.passed_over.iter().map(|passed| passed.reason);
-        let reason = reasons.max_by_key(|reason| match reason {
+        let reason = reasons.max_by_key(|&reason| match reason {
+            _ if wireup.refusal == Some(reason) => 2,
             Error::Unavailable(_) => 0,
             Error::Unreachable => 1,
             _ => 2,
@@ -193,6 +200,40 @@ impl<T: Transport> Context<T> {
         wireup.redials = 0;
     }
 
+    /// A link that we opened can carry our hello.
+    pub(crate) fn on_link_up(&mut self, peer: u32) {
+        if !self.go_back_to_best_route(peer) {
+            self.owe(peer, Owed::HELLO);
+        }
+    }
+
+    /// A listener may have started between our try of the best route and the one that succeeded.
+    /// It opens the best route first, so a second try tells.
+    fn go_back_to_best_route(&mut self, peer: u32) -> bool {
+        let wireup = &self.peers[peer].wireup;
+        let Some(Connect { target: target @ Target::Listener(_), .. }) = wireup.dial else {
+            return false;
+        };
+        let current = self.transport.route_name(&target, wireup.route);
+        let was_absent = |best: &PassedOver| {
+            best.reason == Error::Unreachable && Some(best.transport) != current
+        };
+        if wireup.went_back || !wireup.passed_over.first().is_some_and(was_absent) {
+            return false;
+        }
+        let Some(link) = self.open_link(Role::Owned(self.endpoint(peer))) else { return false };
+        if self.transport.connect(link, &target, 0).is_err() {
+            self.links.free(link.0);
+            return false;
+        }
+        self.unlink(peer);
+        let state = &mut self.peers[peer];
+        (state.link, state.linked) = (link, true);
+        (state.wireup.route, state.wireup.went_back) = (0, true);
+        state.wireup.passed_over.clear();
+        true
+    }
+
     /// A link has ended before wireup did.
     pub(crate) fn wireup_failed(&mut self, peer: u32, error: Error) {
         let state = &mut self.peers[peer];
@@ -203,6 +244,10 @@ impl<T: Transport> Context<T> {
             }
             Error::Full => return self.redial(peer, BACKLOG_RETRY_NS),
             Error::PeerLost if state.wireup.redials < REDIALS => state.wireup.redials += 1,
+            Error::Unavailable(_) => {
+                state.wireup.refusal = Some(error);
+                self.pass_over(peer, error);
+            }
             _ => self.pass_over(peer, error),
         }
         if let Target::Listener(_) = dial.target {
