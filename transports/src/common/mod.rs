@@ -1,8 +1,10 @@
 //! What the transports share. Nothing here knows a transport's type, the multiplexer or the worker.
 
+mod events;
 mod exposures;
 mod geometry;
 mod heap;
+mod listeners;
 mod logging;
 mod member;
 mod name;
@@ -12,11 +14,13 @@ mod settings;
 mod system;
 mod text;
 
+pub(crate) use events::EventQueue;
 pub(crate) use exposures::{Claims, Exposures, claim_of, locate};
 pub(crate) use geometry::geometry;
 pub(crate) use heap::Heap;
+pub(crate) use listeners::{ListenSocket, ListenSockets};
 pub(crate) use logging::report;
-pub(crate) use member::Member;
+pub(crate) use member::{Capabilities, FastMember, Member, Scope};
 pub use name::Name;
 pub(crate) use name::Place;
 pub(crate) use pace::Pace;

@@ -12,25 +12,26 @@ pub(crate) struct Pace {
     interval_ns: u64,
     next_ns: u64,
     lively_polls: u32,
-    pub(crate) is_beside_shm: bool,
+    /// Whether the multiplexer's fast member is active.
+    pub(crate) is_throttled: bool,
 }
 
 impl Pace {
     pub(crate) fn new(settings: &Settings) -> Self {
         let interval_ns = nanoseconds(settings.network_poll_interval);
-        Self { interval_ns, next_ns: 0, lively_polls: 0, is_beside_shm: false }
+        Self { interval_ns, next_ns: 0, lively_polls: 0, is_throttled: false }
     }
 
     /// The time before which no pass polls.
     pub(crate) fn next_ns(&self) -> u64 {
-        if self.is_beside_shm { self.next_ns } else { 0 }
+        if self.is_throttled { self.next_ns } else { 0 }
     }
 
     /// Whether this pass polls.
     #[inline]
     pub(crate) fn is_due(&mut self, now_ns: u64) -> bool {
         let is_due = now_ns >= self.next_ns();
-        if is_due && self.is_beside_shm {
+        if is_due && self.is_throttled {
             let factor = if self.lively_polls > 0 { LIVELY_FACTOR } else { 1 };
             self.lively_polls = self.lively_polls.saturating_sub(1);
             self.next_ns = now_ns.saturating_add(self.interval_ns / factor);
@@ -51,7 +52,7 @@ mod tests {
 
     #[test]
     fn polls_are_closer_for_a_while_after_traffic() {
-        let mut pace = Pace { interval_ns: 100, next_ns: 0, lively_polls: 0, is_beside_shm: true };
+        let mut pace = Pace { interval_ns: 100, next_ns: 0, lively_polls: 0, is_throttled: true };
         let polls = |pace: &mut Pace, times: std::ops::Range<u64>| {
             times.filter(|&now_ns| pace.is_due(now_ns)).count()
         };

@@ -15,7 +15,8 @@ use spinwire_core::{Access, Error, WorkerId};
 use spinwire_linux::{Epoll, Mapping};
 
 use crate::common::{
-    Claims, Exposures, Member, Name, Regions, Settings, claim_of, geometry, system,
+    Capabilities, Claims, Exposures, Member, Name, Regions, Scope, Settings, claim_of, geometry,
+    system,
 };
 
 pub(crate) struct Loopback {
@@ -44,6 +45,8 @@ struct Ring {
 }
 
 impl Member for Loopback {
+    const CAPABILITIES: Capabilities = Capabilities::new(0, Scope::Worker);
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         Ok(Self {
             worker: settings.worker,

@@ -12,14 +12,15 @@ use spinwire_core::transport::{
 use spinwire_core::{Access, Atomic, Error};
 
 use super::Transports;
-use super::members::with;
-use crate::common::{Name, TransportKind};
+use super::members::{FAST, with};
+use super::routing::Route;
+use crate::common::{FastMember, Member, Name};
 
 /// Evaluates `$body` with the transport that has the link, if one has.
 macro_rules! on {
     ($self:ident, $link:expr, |$member:ident| $body:expr) => {
         $self.owner($link).and_then(|kind| {
-            $self.turns.stir(kind);
+            $self.schedule.mark_active(kind);
             with!(&mut $self.members, kind, |$member| $body)
         })
     };
@@ -65,15 +66,15 @@ unsafe impl Transport for Transports {
     }
 
     fn route_name(&self, target: &Target<Name>, route: u8) -> Option<&'static str> {
-        self.way(target, route).map(|way| way.kind.name())
+        self.route(target, route).map(|route| route.kind.name())
     }
 
     fn connect(&mut self, link: LinkId, target: &Target<Name>, route: u8) -> Result<(), Error> {
-        let way = self.way(target, route).ok_or(Error::Unreachable)?;
-        let (target, route) = way.route?;
-        with!(&mut self.members, way.kind, |member| member.connect(link, &target, route))
+        let Route { kind, found } = self.route(target, route).ok_or(Error::Unreachable)?;
+        let (target, route) = found?;
+        with!(&mut self.members, kind, |member| member.connect(link, &target, route))
             .unwrap_or(Err(Error::Unreachable))?;
-        self.assign(link, way.kind);
+        self.assign(link, kind);
         Ok(())
     }
 
@@ -88,9 +89,9 @@ unsafe impl Transport for Transports {
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        with!(&mut self.members, self.speaker, |member| member.accept(link));
+        with!(&mut self.members, self.last_reporter, |member| member.accept(link));
         if let Some(link) = link {
-            self.assign(link, self.speaker);
+            self.assign(link, self.last_reporter);
         }
     }
 
@@ -111,6 +112,10 @@ unsafe impl Transport for Transports {
             .unwrap_or(Err(Refusal::Link))
     }
 
+    fn discard_unsent(&mut self, link: LinkId) {
+        on!(self, link, |member| member.discard_unsent(link));
+    }
+
     fn close(&mut self, link: LinkId) {
         on!(self, link, |member| member.close(link));
     }
@@ -125,8 +130,8 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
-        if let Some(shm) = &mut self.members.shm
-            && let Some(room) = shm.reserve_known(link, len)
+        if let Some(fast) = &mut self.members.fast
+            && let Some(room) = fast.try_reserve(link, len)
         {
             return Ok(room);
         }
@@ -138,8 +143,8 @@ unsafe impl Transport for Transports {
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, more: bool) {
         // SAFETY: the caller's promise.
         unsafe {
-            if let Some(shm) = &mut self.members.shm
-                && shm.commit_own(link, header, len)
+            if let Some(fast) = &mut self.members.fast
+                && fast.try_commit(link, header, len)
             {
                 return;
             }
@@ -156,8 +161,8 @@ unsafe impl Transport for Transports {
         body: &[u8],
         more: bool,
     ) -> Result<(), Refusal> {
-        if let Some(shm) = &mut self.members.shm
-            && shm.send_known(link, header, body)
+        if let Some(fast) = &mut self.members.fast
+            && fast.try_send(link, header, body)
         {
             return Ok(());
         }
@@ -179,17 +184,17 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn push(&mut self) {
-        if !self.turns.active.is_empty() {
+        if self.schedule.others_are_active() {
             self.push_others();
         }
     }
 
     #[inline(always)]
     fn poll(&mut self, now_ns: u64) {
-        if let Some(shm) = &mut self.members.shm {
-            shm.poll(now_ns);
+        if let Some(fast) = &mut self.members.fast {
+            fast.poll(now_ns);
         }
-        if now_ns >= self.turns.due_ns {
+        if self.schedule.is_due(now_ns) {
             cold_path();
             self.poll_others(now_ns);
         }
@@ -197,18 +202,18 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn receive(&mut self) -> Option<Arrival> {
-        if !self.turns.active.is_empty() {
+        if !self.schedule.is_fast_turn() {
             cold_path();
-            let Arrival { link, header, len, body } = self.receive_in_turn()?;
-            return Some(Arrival { link, header: header.rebuilt(), len, body });
+            if let Some(Arrival { link, header, len, body }) = self.receive_in_turn() {
+                return Some(Arrival { link, header: header.rebuilt(), len, body });
+            }
         }
-        self.members.shm.as_mut()?.receive()
+        self.members.fast.as_mut()?.receive()
     }
 
     #[inline(always)]
     fn consume(&mut self, link: LinkId) {
-        // Shared memory has nothing to do here.
-        if !self.turns.active.is_empty() {
+        if !self.schedule.is_fast_turn() {
             cold_path();
             self.consume_anywhere(link);
         }
@@ -226,17 +231,17 @@ unsafe impl Transport for Transports {
 
     #[inline(always)]
     fn event(&mut self) -> Option<LinkEvent> {
-        if !self.turns.active.is_empty() {
+        if self.schedule.others_are_active() {
             cold_path();
             return self.event_in_turn();
         }
-        let event = self.members.shm.as_mut()?.event()?;
-        self.speaker = TransportKind::Shm;
+        let event = self.members.fast.as_mut()?.event()?;
+        self.last_reporter = FAST;
         Some(event)
     }
 
     fn housekeep(&mut self, now_ns: u64) {
-        self.keep_house(now_ns);
+        self.housekeep_members(now_ns);
     }
 
     fn deadline_ns(&self) -> Option<u64> {
@@ -248,7 +253,7 @@ unsafe impl Transport for Transports {
     fn arm(&mut self) -> bool {
         let busy = { self.open }
             .find(|&kind| with!(&mut self.members, kind, |member| member.arm()) == Some(false));
-        busy.inspect(|&kind| self.turns.stir(kind)).is_none()
+        busy.inspect(|&kind| self.schedule.mark_active(kind)).is_none()
     }
 
     fn disarm(&mut self) {
@@ -340,10 +345,10 @@ unsafe impl Transport for Transports {
     fn share(&mut self, link: LinkId, region: u32) -> Option<(Window, Access)> {
         let (window, mut access) = on!(self, link, |member| member.share(link, region))??;
         // A peer that maps the region would use its processor, which an adapter may not respect.
-        if access.intersects(Access::ATOMIC)
-            && self.owner(link) != Some(TransportKind::Rc)
-            && self.members.rc.as_mut().is_some_and(|rc| !rc.cede_atomics(region))
-        {
+        let mut others = self.open.without(self.owner(link)?);
+        let keeps =
+            |kind| with!(&mut self.members, kind, |it| it.cede_atomics(region)) == Some(false);
+        if access.intersects(Access::ATOMIC) && others.any(keeps) {
             access -= Access::ATOMIC;
         }
         Some((window, access))

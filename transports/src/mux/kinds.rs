@@ -3,7 +3,7 @@
 use crate::common::TransportKind;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Kinds(pub(super) u8);
+pub(super) struct Kinds(u8);
 
 impl Kinds {
     pub(super) fn only(kind: TransportKind) -> Self {
@@ -13,10 +13,6 @@ impl Kinds {
     #[inline(always)]
     pub(super) fn is_empty(self) -> bool {
         self.0 == 0
-    }
-
-    pub(super) fn contains(self, kind: TransportKind) -> bool {
-        self.0 & Self::only(kind).0 != 0
     }
 
     pub(super) fn union(self, other: Self) -> Self {
@@ -35,6 +31,11 @@ impl Kinds {
     pub(super) fn first_from(self, kind: TransportKind) -> Option<TransportKind> {
         let later = Self(self.0 & u8::MAX << kind as u8);
         if later.is_empty() { self } else { later }.next()
+    }
+
+    /// The first member after `kind`, going round; `kind` itself if there is no other.
+    pub(super) fn next_after(self, kind: TransportKind) -> TransportKind {
+        self.without(kind).first_from(kind).unwrap_or(kind)
     }
 }
 

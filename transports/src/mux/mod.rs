@@ -4,9 +4,9 @@ mod dispatch;
 mod kinds;
 mod members;
 mod routing;
+mod schedule;
 #[cfg(test)]
 mod tests;
-mod turns;
 
 use std::fmt;
 
@@ -16,9 +16,9 @@ use spinwire_core::{Buffer, Error, WorkerId};
 use spinwire_linux::{Epoll, Errno, Interest};
 
 use self::kinds::Kinds;
-use self::members::{Members, with};
-use self::turns::Turns;
-use crate::common::{Member, Settings, TransportKind, system};
+use self::members::{FAST, Members, capabilities, with};
+use self::schedule::Schedule;
+use crate::common::{FastMember, Member, Scope, Settings, TransportKind, system};
 use crate::rdma::RdmaCounters;
 use crate::shareable::Allocator;
 
@@ -30,9 +30,9 @@ const KINDS: usize = TransportKind::ALL.len();
 /// memory is on the inlined fast path; another transport costs time only while it has links.
 pub struct Transports {
     members: Members,
-    turns: Turns,
+    schedule: Schedule,
     /// The transport that yielded the last event.
-    speaker: TransportKind,
+    last_reporter: TransportKind,
     /// Whose each link is, from `connect` or `accept` until `release`.
     owners: Box<[Option<TransportKind>]>,
     link_counts: [usize; KINDS],
@@ -42,8 +42,8 @@ pub struct Transports {
     worker: WorkerId,
     routes: Routes,
     epoll: Epoll,
-    /// Serves a worker that has no shared-memory transport to lend its segments.
-    unlent: Allocator,
+    /// Serves `allocate_shared` if no member does.
+    fallback_allocator: Allocator,
 }
 
 /// One of the built-in transports, as a worker has it.
@@ -63,7 +63,7 @@ impl Transports {
         let mut status = [Err(Error::Unavailable("this transport is not enabled")); KINDS];
         for &kind in TransportKind::ALL.iter().filter(|kind| settings.enabled.contains(kind)) {
             match members.open(kind, settings) {
-                Err(reason) if is_absence(kind, reason) => status[kind as usize] = Err(reason),
+                Err(reason) if is_unavailable(kind, reason) => status[kind as usize] = Err(reason),
                 other => other?,
             }
             with!(&members, kind, |member| {
@@ -75,15 +75,15 @@ impl Transports {
         Ok(Self {
             routes: routing::pack(parts)?,
             members,
-            turns: Turns::new(),
-            speaker: TransportKind::Shm,
+            schedule: Schedule::new(),
+            last_reporter: FAST,
             owners: vec![None; settings.links].into(),
             link_counts: [0; KINDS],
             open,
             status,
             worker: settings.worker,
             epoll,
-            unlent: Allocator::default(),
+            fallback_allocator: Allocator::default(),
         })
     }
 
@@ -102,21 +102,19 @@ impl Transports {
 
     /// `len` zero bytes that peers on this host reach directly.
     pub(crate) fn allocate_shared(&mut self, len: usize) -> Result<Buffer, Error> {
-        self.members.shm.as_mut().map_or(&mut self.unlent, |shm| &mut shm.allocator).allocate(len)
+        { self.open }
+            .find_map(|kind| with!(&mut self.members, kind, |member| member.allocate_shared(len))?)
+            .unwrap_or_else(|| self.fallback_allocator.allocate(len))
     }
 
     /// What has gone wrong with UDP datagrams so far, if that transport is open.
     pub fn udp_counters(&self) -> Option<Counters> {
-        self.members.udp.as_ref().map(|udp| udp.counters())
+        self.members.udp_counters()
     }
 
     /// What `rc` or `ud` has done, if it is open.
     pub fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
-        match kind {
-            TransportKind::Rc => self.members.rc.as_ref().map(|rc| rc.counters()),
-            TransportKind::Ud => self.members.ud.as_deref().map(crate::rdma::ud::counters),
-            _ => None,
-        }
+        self.members.rdma_counters(kind)
     }
 
     #[inline]
@@ -127,21 +125,19 @@ impl Transports {
     fn assign(&mut self, link: LinkId, kind: TransportKind) {
         self.owners[link.index()] = Some(kind);
         self.link_counts[kind as usize] += 1;
-        self.turns.linked = self.turns.linked.with(kind);
-        self.turns.stir(kind);
+        self.schedule.set_linked(kind, true);
+        self.schedule.mark_active(kind);
     }
 
     fn unassign(&mut self, link: LinkId) {
         if let Some(kind) = self.owners.get_mut(link.index()).and_then(Option::take) {
             self.link_counts[kind as usize] -= 1;
-            if self.link_counts[kind as usize] == 0 {
-                self.turns.linked = self.turns.linked.without(kind);
-            }
+            self.schedule.set_linked(kind, self.link_counts[kind as usize] != 0);
         }
     }
 
     /// One system call, unless something is ready or due.
-    fn keep_house(&mut self, now_ns: u64) {
+    fn housekeep_members(&mut self, now_ns: u64) {
         for ready in self.epoll.ready::<16>() {
             if let Some(&kind) =
                 usize::try_from(ready.token).ok().and_then(|at| TransportKind::ALL.get(at))
@@ -149,26 +145,27 @@ impl Transports {
                 with!(&mut self.members, kind, |member| member.serve_descriptor(now_ns));
             }
         }
-        let shm_is_active = self.members.shm.as_ref().is_some_and(|shm| shm.is_active(now_ns));
+        let is_throttled = self.members.fast.as_ref().is_some_and(|fast| fast.is_active(now_ns));
         for kind in self.open {
             with!(&mut self.members, kind, |member| {
-                member.set_beside_shm(shm_is_active);
+                if let Some(pace) = member.pace() {
+                    pace.is_throttled = is_throttled;
+                }
                 member.housekeep(now_ns);
             });
-            if kind != TransportKind::Loopback {
-                self.turns.stir(kind);
+            if capabilities(kind).scope != Scope::Worker {
+                self.schedule.mark_active(kind);
             }
         }
-        self.unlent.reclaim();
+        self.fallback_allocator.reclaim();
     }
 }
 
-/// Whether a transport's failure to open leaves the worker without it, rather than failing it. A
-/// sandbox may forbid what shared memory needs.
-fn is_absence(kind: TransportKind, reason: Error) -> bool {
+/// Whether a transport's failure to open leaves the worker without it, rather than failing it.
+fn is_unavailable(kind: TransportKind, reason: Error) -> bool {
     let forbidden = [Errno::PERM, Errno::ACCESS, Errno::NOSYS, Errno::AFNOSUPPORT];
     match reason {
-        Error::System { code, .. } if kind == TransportKind::Shm => {
+        Error::System { code, .. } if capabilities(kind).may_be_forbidden => {
             forbidden.contains(&Errno::from_raw_os_error(code))
         }
         _ => matches!(reason, Error::Unavailable(_)),

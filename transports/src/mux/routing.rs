@@ -1,23 +1,26 @@
 //! Which transports can reach a target, and their parts of an address.
 //!
-//! Routes are a list of items: a byte with a bit for each transport that the value is for, a byte
+//! Routes are a list of items: a byte with the wire id's bit of each transport that the value is for, a byte
 //! with its length, and the value. An item for no known transport is skipped.
 
-use arrayvec::ArrayVec;
 use spinwire_core::Error;
 use spinwire_core::transport::{Routes, Target, Transport};
 
 use super::Transports;
 use super::kinds::Kinds;
-use super::members::with;
-use crate::common::{Name, TransportKind};
+use super::members::{capabilities, with};
+use crate::common::{Name, Scope, TransportKind};
 
-/// A port and one IPv4 address.
-const SHORTEST_IP_ROUTES_BYTES: usize = 6;
+/// What the first byte of an item has set if the item is for `kind`.
+fn wire_bit(kind: TransportKind) -> u8 {
+    1 << capabilities(kind).wire_id
+}
 
-/// Packs each transport's routes. Equal values are stored once.
-///
-/// The routes of TCP and UDP are a list of addresses, best first, and are cut to the room that is left.
+fn scope(kind: TransportKind) -> Scope {
+    capabilities(kind).scope
+}
+
+/// Packs each transport's routes. Equal values are stored once, and lists are cut to fit.
 pub(super) fn pack(parts: impl Iterator<Item = (TransportKind, Routes)>) -> Result<Routes, Error> {
     let mut items = Vec::<(Kinds, Routes)>::new();
     for (kind, value) in parts.filter(|(_, value)| *value != Routes::NONE) {
@@ -30,13 +33,12 @@ pub(super) fn pack(parts: impl Iterator<Item = (TransportKind, Routes)>) -> Resu
     let mut excess = needed.saturating_sub(Routes::MAX_BYTES);
     let mut bytes = Vec::new();
     for (kinds, value) in items {
-        let mut len = value.as_bytes().len();
-        if { kinds }.all(|kind| matches!(kind, TransportKind::Tcp | TransportKind::Udp)) {
-            let cut = excess.min(len.saturating_sub(SHORTEST_IP_ROUTES_BYTES));
-            (len, excess) = (len - cut, excess - cut);
-        }
-        bytes.extend([kinds.0, len as u8]);
-        bytes.extend(&value.as_bytes()[..len]);
+        let whole = value.as_bytes().len();
+        let shortest = kinds.map(|kind| capabilities(kind).shortest_routes_bytes.unwrap_or(whole));
+        let cut = excess.min(whole.saturating_sub(shortest.max().unwrap_or(whole)));
+        excess -= cut;
+        bytes.extend([kinds.map(wire_bit).sum(), (whole - cut) as u8]);
+        bytes.extend(&value.as_bytes()[..whole - cut]);
     }
     Routes::new(&bytes).ok_or(Error::Invalid(
         "the worker's address has no room for so many routes (enable fewer transports)",
@@ -46,39 +48,37 @@ pub(super) fn pack(parts: impl Iterator<Item = (TransportKind, Routes)>) -> Resu
 fn unpack(routes: &Routes, kind: TransportKind) -> Option<Routes> {
     let mut rest = routes.as_bytes();
     loop {
-        let (&[kinds, len], tail) = rest.split_first_chunk()?;
+        let (&[wire_bits, len], tail) = rest.split_first_chunk()?;
         let (value, tail) = tail.split_at_checked(len.into())?;
-        if Kinds(kinds).contains(kind) {
+        if wire_bits & wire_bit(kind) != 0 {
             return Routes::new(value);
         }
         rest = tail;
     }
 }
 
-/// One way to a target: a transport's own route, or the reason why it has none.
-pub(super) struct Way {
+/// One way to a target.
+pub(super) struct Route {
     pub(super) kind: TransportKind,
-    pub(super) route: Result<(Target<Name>, u8), Error>,
-}
-
-fn is_network(kind: TransportKind) -> bool {
-    !matches!(kind, TransportKind::Loopback | TransportKind::Shm)
+    /// The target and the route's number as that transport sees them, or why it has no route.
+    pub(super) found: Result<(Target<Name>, u8), Error>,
 }
 
 impl Transports {
     /// The `route`-th best way to `target`.
-    pub(super) fn way(&self, target: &Target<Name>, route: u8) -> Option<Way> {
-        let relevant = TransportKind::ALL.iter().filter(|&&kind| match target {
-            Target::Worker(id, _) => kind != TransportKind::Loopback || *id == self.worker,
-            Target::Listener(name) if is_network(kind) => name.socket_addr().is_some(),
-            Target::Listener(_) => kind == TransportKind::Shm,
+    pub(super) fn route(&self, target: &Target<Name>, route: u8) -> Option<Route> {
+        let relevant = TransportKind::ALL.iter().filter(|&&kind| match (scope(kind), target) {
+            (Scope::Worker, Target::Worker(id, _)) => *id == self.worker,
+            (Scope::Worker, Target::Listener(_)) => false,
+            (Scope::Network, Target::Listener(name)) => name.socket_addr().is_some(),
+            (Scope::Host | Scope::Network, _) => true,
         });
         let mut skip = route;
         for &kind in relevant {
             let routes = self.routes_by(kind, target);
             let count = routes.map_or(1, |(_, count)| count);
             if skip < count {
-                return Some(Way { kind, route: routes.map(|(target, _)| (target, skip)) });
+                return Some(Route { kind, found: routes.map(|(target, _)| (target, skip)) });
             }
             skip -= count;
         }
@@ -94,7 +94,7 @@ impl Transports {
         const NOT_OFFERED: Error = Error::Unavailable("the peer does not offer this transport");
         self.status[kind as usize]?;
         let target = match *target {
-            Target::Worker(id, routes) if is_network(kind) => {
+            Target::Worker(id, routes) if scope(kind) == Scope::Network => {
                 Target::Worker(id, unpack(&routes, kind).ok_or(NOT_OFFERED)?)
             }
             other => other,
@@ -105,15 +105,19 @@ impl Transports {
         count.filter(|&count| count > 0).map(|count| (target, count as u8)).ok_or(NOT_OFFERED)
     }
 
-    /// Listens with every transport that can. On `host:port`, shared memory comes last, because it
-    /// names its socket after the real port.
+    /// Listens with every transport that can. Those for this host come last, because they name
+    /// their sockets after the real port.
     pub(super) fn listen_everywhere(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        let of = |wanted| TransportKind::ALL.iter().copied().filter(move |&it| scope(it) == wanted);
         let Some(address) = name.socket_addr() else {
-            self.status[TransportKind::Shm as usize]?;
-            return self.listen_by([TransportKind::Shm], listener, name);
+            // If none is open, the reason is that of the first.
+            of(Scope::Host)
+                .map(|kind| self.status[kind as usize])
+                .reduce(Result::or)
+                .transpose()?;
+            return self.listen_by(of(Scope::Host), listener, name);
         };
-        let kinds: ArrayVec<_, 8> =
-            self.open.filter(|&kind| is_network(kind)).chain([TransportKind::Shm]).collect();
+        let kinds = of(Scope::Network).chain(of(Scope::Host));
         // A port that one transport picked may be taken for another.
         let tries = if address.port() == 0 { 8 } else { 1 };
         let mut result = self.listen_by(kinds.clone(), listener, name);
@@ -157,6 +161,24 @@ mod tests {
         let packed = pack([(Rc, short), (Tcp, long), (Udp, long)].into_iter()).unwrap();
         let unpacked = [Rc, Tcp, Udp, Ud].map(|kind| unpack(&packed, kind));
         assert_eq!(unpacked, [Some(short), Some(long), Some(long), None]);
+    }
+
+    #[test]
+    fn wire_ids_are_those_of_version_1_and_all_differ() {
+        let packed = [Rc, Tcp, Udp, Ud].map(|kind| (kind, Routes::new(&[kind as u8]).unwrap()));
+        let packed = pack(packed.into_iter()).unwrap();
+        assert!(packed.as_bytes().iter().step_by(3).eq(&[4, 8, 16, 32]));
+        let all = TransportKind::ALL.iter().fold(0, |bits, &kind| bits | wire_bit(kind));
+        assert_eq!(all.count_ones() as usize, TransportKind::ALL.len());
+    }
+
+    #[test]
+    fn full_address_cuts_only_the_routes_that_are_a_list() {
+        let routes = |len| Routes::new(&vec![len as u8; len]).unwrap();
+        let packed = pack([(Rc, routes(18)), (Tcp, routes(40))].into_iter()).unwrap();
+        let lengths = [Rc, Tcp].map(|kind| unpack(&packed, kind).unwrap().as_bytes().len());
+        assert_eq!(lengths, [18, 24]);
+        assert!(pack([(Rc, routes(18)), (Tcp, routes(40)), (Ud, routes(21))].into_iter()).is_err());
     }
 
     #[test]

@@ -62,23 +62,52 @@ fn each_transport_that_is_passed_over_has_a_reason() {
     );
 }
 
-#[test]
-fn no_transport_starves_when_each_pass_takes_one_frame() {
+/// A server whose link 3 is of the fast member and whose link 0 is not, and a client at link 3.
+fn two_members() -> (Transports, Transports) {
     let (mut client, mut server) = (open(&[Loopback, Shm]), open(&[Loopback, Shm]));
     let target = Target::Worker(server.worker, server.routes());
     client.connect(LinkId(0), &target, 0).unwrap();
     bring_up(&mut client, &mut server, LinkId(0));
     server.connect(LinkId(0), &target, 0).unwrap();
+    (client, server)
+}
 
-    let mut frames = [0; 4];
-    for _ in 0..400 {
-        while client.send(LinkId(0), Header::default(), b"shm", false).is_ok() {}
-        while server.send(LinkId(0), Header::default(), b"self", false).is_ok() {}
-        server.poll(0);
-        if let Some(arrival) = server.receive() {
-            frames[arrival.link.index()] += 1;
+#[test]
+fn no_member_starves_however_few_frames_a_pass_takes() {
+    for budget in [1, 2, 63, 64, 65, 256] {
+        let (mut client, mut server) = two_members();
+        let mut passes_served = [0; 4];
+        for _ in 0..100 {
+            while client.send(LinkId(0), Header::default(), b"shm", false).is_ok() {}
+            while server.send(LinkId(0), Header::default(), b"self", false).is_ok() {}
+            server.poll(monotonic_ns());
+            let mut is_served = [false; 4];
+            for _ in 0..budget {
+                let Some(arrival) = server.receive() else { break };
+                is_served[arrival.link.index()] = true;
+                server.consume(arrival.link);
+            }
+            (0..4).for_each(|link| passes_served[link] += u32::from(is_served[link]));
+        }
+        assert!(passes_served[0].min(passes_served[3]) >= 40, "{budget}: {passes_served:?}");
+    }
+}
+
+#[test]
+fn fast_member_keeps_the_inlined_path_beside_an_active_one() {
+    let (mut client, mut server) = two_members();
+    for _ in 0..10 {
+        client.send(LinkId(0), Header::default(), b"shm", false).unwrap();
+        server.send(LinkId(0), Header::default(), b"self", false).unwrap();
+    }
+    let mut frames = Vec::new();
+    for _ in 0..20 {
+        server.poll(monotonic_ns());
+        assert!(server.schedule.others_are_active());
+        while let Some(arrival) = server.receive() {
+            frames.push((arrival.link.0, server.schedule.is_fast_turn()));
             server.consume(arrival.link);
         }
     }
-    assert!(frames[0] > 150 && frames[3] > 150, "{frames:?}");
+    assert_eq!(frames, [[(0, false); 10], [(3, true); 10]].concat());
 }

@@ -8,21 +8,12 @@ use spinwire_linux::{Epoll, Interest, LocalAddress, LocalListener, LocalSocket};
 
 use super::handshake::{Hello, Identity};
 use super::watch::Watched;
-use crate::common::{report, system};
+use crate::common::{ListenSocket, ListenSockets, report, system};
 
 /// Each offer costs the core a mapping, so this bounds the work of one housekeeping.
 const MAX_OFFERS: usize = 8;
 /// Beyond this, the oldest silent caller is dropped. A real client then calls again.
 const MAX_CALLERS: usize = 32;
-/// How long nothing is accepted after the process has run out of descriptors.
-const MUTE_NS: u64 = 50_000_000;
-
-struct Door {
-    serial: u32,
-    /// `None` for the worker's own address.
-    listener: Option<u32>,
-    socket: LocalListener,
-}
 
 struct Caller {
     serial: u32,
@@ -39,23 +30,21 @@ pub(super) struct Offer {
 }
 
 pub(super) struct Lobby {
-    doors: Vec<Door>,
+    doors: ListenSockets<LocalListener>,
     /// Oldest first.
     callers: VecDeque<Caller>,
     pub(super) offers: VecDeque<Offer>,
     last_serial: u32,
-    muted_until_ns: Option<u64>,
     timeout_ns: u64,
 }
 
 impl Lobby {
     pub(super) fn new(timeout_ns: u64) -> Self {
         Self {
-            doors: Vec::new(),
+            doors: ListenSockets::default(),
             callers: VecDeque::with_capacity(MAX_CALLERS),
             offers: VecDeque::with_capacity(MAX_OFFERS + MAX_CALLERS),
             last_serial: u32::MAX - 1,
-            muted_until_ns: None,
             timeout_ns,
         }
     }
@@ -72,17 +61,14 @@ impl Lobby {
         address: LocalAddress<'_>,
     ) -> Result<(), Error> {
         let (socket, serial) = (LocalListener::bind(address).map_err(system)?, self.next_serial());
-        epoll.add(&socket, Watched::Door(serial).token(), Interest::IN).map_err(system)?;
-        self.doors.push(Door { serial, listener, socket });
-        Ok(())
+        self.doors
+            .add(epoll, ListenSocket { socket, listener, token: Watched::Door(serial).token() })
     }
 
     /// Drops the listener, and whatever came through it but is not a link yet.
     pub(super) fn close_door(&mut self, epoll: &Epoll, listener: u32) {
+        self.doors.remove(epoll, listener);
         let listener = Some(listener);
-        for door in self.doors.extract_if(.., |door| door.listener == listener) {
-            epoll.remove(&door.socket);
-        }
         while let Some(index) = self.callers.iter().position(|caller| caller.listener == listener) {
             self.take_caller(epoll, index);
         }
@@ -90,16 +76,17 @@ impl Lobby {
     }
 
     pub(super) fn serve_door(&mut self, epoll: &Epoll, own: &Identity, serial: u32, now_ns: u64) {
-        let Some(door) = self.doors.iter().position(|door| door.serial == serial) else { return };
+        let token = Watched::Door(serial).token();
+        let Some(door) = self.doors.iter().position(|door| door.token == token) else { return };
         for _ in self.offers.len()..MAX_OFFERS {
             let socket = match self.doors[door].socket.accept() {
                 Ok(Some(socket)) => socket,
                 Ok(None) => return,
-                Err(error) => return self.mute(epoll, system(error), now_ns),
+                Err(error) => return self.back_off(epoll, system(error), now_ns),
             };
             let (serial, listener) = (self.next_serial(), self.doors[door].listener);
             if let Err(error) = epoll.add(&socket, Watched::Caller(serial).token(), Interest::IN) {
-                return self.mute(epoll, system(error), now_ns);
+                return self.back_off(epoll, system(error), now_ns);
             }
             if self.callers.len() == MAX_CALLERS {
                 self.take_caller(epoll, 0);
@@ -120,7 +107,7 @@ impl Lobby {
             (Ok(hello), Some(Caller { listener, socket, .. })) => {
                 self.offers.push_back(Offer { listener, socket, hello });
             }
-            (Err(error @ Error::System { .. }), _) => self.mute(epoll, error, now_ns),
+            (Err(error @ Error::System { .. }), _) => self.back_off(epoll, error, now_ns),
             (Err(error), _) => report!(Level::Debug, "dropped a shared-memory connection: {error}"),
             (Ok(_), None) => {}
         }
@@ -130,25 +117,13 @@ impl Lobby {
         self.callers.remove(index).inspect(|caller| epoll.remove(&caller.socket))
     }
 
-    /// Stops watching the doors, which would otherwise be ready all the time. Clients wait in the
-    /// backlog meanwhile.
-    fn mute(&mut self, epoll: &Epoll, cause: Error, now_ns: u64) {
+    fn back_off(&mut self, epoll: &Epoll, cause: Error, now_ns: u64) {
         report!(Level::Debug, "not accepting shared-memory connections for a moment: {cause}");
-        self.muted_until_ns = Some(now_ns + MUTE_NS);
-        self.watch_doors(epoll, Interest::empty());
-    }
-
-    fn watch_doors(&self, epoll: &Epoll, interest: Interest) {
-        for door in &self.doors {
-            // Changing a member's interest allocates nothing, and so cannot fail.
-            let _ = epoll.modify(&door.socket, Watched::Door(door.serial).token(), interest);
-        }
+        self.doors.back_off(epoll, now_ns);
     }
 
     pub(super) fn housekeep(&mut self, epoll: &Epoll, now_ns: u64) {
-        if self.muted_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
-            self.watch_doors(epoll, Interest::IN);
-        }
+        self.doors.housekeep(epoll, now_ns);
         while self.callers.front().is_some_and(|caller| caller.expires_ns <= now_ns) {
             self.take_caller(epoll, 0);
         }
@@ -156,6 +131,6 @@ impl Lobby {
 
     pub(super) fn deadline_ns(&self) -> Option<u64> {
         let expiry_ns = self.callers.front().map(|caller| caller.expires_ns);
-        expiry_ns.into_iter().chain(self.muted_until_ns).min()
+        expiry_ns.into_iter().chain(self.doors.deadline_ns()).min()
     }
 }

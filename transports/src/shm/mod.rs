@@ -22,7 +22,6 @@ mod uncached;
 mod watch;
 mod wiring;
 
-use std::collections::VecDeque;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 
@@ -31,7 +30,7 @@ use spinwire_core::transport::{
     Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, Properties, Reach, Refusal,
     Revocation, Routes, Target, Token, Transport, Window,
 };
-use spinwire_core::{Access, Error};
+use spinwire_core::{Access, Buffer, Error};
 use spinwire_linux::Epoll;
 
 use self::handshake::Identity;
@@ -39,7 +38,9 @@ use self::link::{Link, Links};
 use self::lobby::{Lobby, Offer};
 use self::pair::Bell;
 use self::polling::{CORRUPT, Turns};
-use crate::common::{Member, Name, Regions, Settings, system};
+use crate::common::{
+    Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, system,
+};
 use crate::shareable::Allocator;
 
 /// Up to this length, two copies through the ring beat a rendezvous.
@@ -56,7 +57,7 @@ pub(crate) struct Shm {
     bell: Bell,
     /// Links that refused a send, or whose peer has left.
     waiting: Vec<LinkId>,
-    events: VecDeque<LinkEvent>,
+    events: EventQueue,
     lobby: Lobby,
     /// The connection that was last reported as incoming.
     offered: Option<Offer>,
@@ -69,7 +70,7 @@ pub(crate) struct Shm {
     /// The frames sent since the pass began.
     burst: u32,
     active_until_ns: u64,
-    pub(crate) allocator: Allocator,
+    allocator: Allocator,
     withdrawals_due: bool,
     regions: Regions,
 }
@@ -93,25 +94,20 @@ impl Shm {
             self.wait_on(link);
         }
     }
+}
 
-    /// Whether a frame has arrived lately.
-    pub(crate) fn is_active(&self, now_ns: u64) -> bool {
+impl FastMember for Shm {
+    fn is_active(&self, now_ns: u64) -> bool {
         now_ns < self.active_until_ns
     }
 
-    /// The fast path of `reserve`: `None` unless the link is of this transport, and has room.
     #[inline(always)]
-    pub(crate) fn reserve_known(&mut self, link: LinkId, len: usize) -> Option<NonNull<u8>> {
+    fn try_reserve(&mut self, link: LinkId, len: usize) -> Option<NonNull<u8>> {
         self.links.get_mut(link)?.pair.producer.reserve_known(len)
     }
 
-    /// `commit`, if the link is of this transport.
-    ///
-    /// # Safety
-    ///
-    /// As for [`Transport::commit`].
     #[inline(always)]
-    pub(crate) unsafe fn commit_own(&mut self, link: LinkId, header: Header, len: usize) -> bool {
+    unsafe fn try_commit(&mut self, link: LinkId, header: Header, len: usize) -> bool {
         let Some(link) = self.links.get_mut(link) else { return false };
         // SAFETY: the caller's promise.
         unsafe { link.pair.producer.commit(header, len) };
@@ -119,9 +115,8 @@ impl Shm {
         true
     }
 
-    /// The fast path of `send`: `false` unless the link is of this transport, and has room.
     #[inline(always)]
-    pub(crate) fn send_known(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
+    fn try_send(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
         let Some(link) = self.links.get_mut(link) else { return false };
         let sent = link.pair.producer.push_known(header, body);
         if sent {
@@ -136,6 +131,9 @@ impl Shm {
 }
 
 impl Member for Shm {
+    const CAPABILITIES: Capabilities =
+        Capabilities { may_be_forbidden: true, ..Capabilities::new(1, Scope::Host) };
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         let (bell, bell_file) = Bell::create()?;
         let identity = Identity::new(settings, bell_file)?;
@@ -144,18 +142,15 @@ impl Member for Shm {
         let mut lobby = Lobby::new(timeout_ns);
         let own = Target::Worker(settings.worker, Routes::NONE);
         door::with_address(&own, |address| lobby.open_door(&epoll, None, address))?;
-        // Both are filled once, so that their pages are present.
+        // Filled once, so that its pages are present.
         let mut waiting = vec![LinkId(u32::MAX); settings.links];
-        let mut events =
-            VecDeque::from(vec![LinkEvent::Up(LinkId(0)); 2 * settings.links + STAGED_EVENTS]);
         waiting.clear();
-        events.clear();
         Ok(Self {
             links: Links::new(settings.links),
             turns: Turns::new(settings.links),
             bell,
             waiting,
-            events,
+            events: EventQueue::new(2 * settings.links + STAGED_EVENTS),
             lobby,
             offered: None,
             identity,
@@ -180,6 +175,10 @@ impl Member for Shm {
 
     fn serve_descriptor(&mut self, now_ns: u64) {
         self.serve_ready(now_ns);
+    }
+
+    fn allocate_shared(&mut self, len: usize) -> Option<Result<Buffer, Error>> {
+        Some(self.allocator.allocate(len))
     }
 }
 
@@ -245,7 +244,7 @@ unsafe impl Transport for Shm {
 
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, _more: bool) {
         // SAFETY: the caller's promise.
-        unsafe { self.commit_own(link, header, len) };
+        unsafe { self.try_commit(link, header, len) };
     }
 
     #[inline(always)]

@@ -152,10 +152,8 @@ impl Shm {
     fn still_waits(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_live()) else { return false };
         let events = &mut self.events;
-        match link
-            .pump(|token| events.push_back(LinkEvent::Finished { link: id, token, fetched: 0 }))
-        {
-            Ok(true) => events.push_back(LinkEvent::Writable(id)),
+        match link.pump(|token| events.push(LinkEvent::Finished { link: id, token, fetched: 0 })) {
+            Ok(true) => events.push(LinkEvent::Writable(id)),
             Ok(false) => {}
             Err(Corrupt) => {
                 self.take_down(id, CORRUPT);
@@ -182,7 +180,7 @@ impl Shm {
             Ok(true) => {
                 link.refused_len = None;
                 link.pair.own().attention.set_wants_room(false);
-                self.events.push_back(LinkEvent::Writable(id));
+                self.events.push(LinkEvent::Writable(id));
             }
         }
         false
@@ -192,7 +190,7 @@ impl Shm {
     pub(super) fn take_down(&mut self, id: LinkId, cause: Error) {
         if self.links.get(id).is_some_and(|link| link.is_live()) {
             self.stop_polling(id, State::Down);
-            self.events.push_back(LinkEvent::Down(id, cause));
+            self.events.push(LinkEvent::Down(id, cause));
         }
     }
 

@@ -37,14 +37,14 @@ impl Shm {
             Ok(()) => LinkEvent::Up(id),
             Err(cause) => LinkEvent::Down(id, cause),
         };
-        self.events.push_back(event);
+        self.events.push(event);
     }
 
     pub(super) fn admit(&mut self, id: LinkId, Offer { socket, hello, .. }: Offer) {
         let answered = self.identity.answer(&socket, id, hello);
         match answered.and_then(|answer| self.install(id, socket, answer)) {
             Ok(()) => self.start_polling(id),
-            Err(_) => self.events.push_back(LinkEvent::Down(id, Error::PeerLost)),
+            Err(_) => self.events.push(LinkEvent::Down(id, Error::PeerLost)),
         }
     }
 
@@ -88,7 +88,7 @@ impl Shm {
 
     #[cold]
     pub(super) fn next_event(&mut self) -> Option<LinkEvent> {
-        if let Some(event) = self.events.pop_front() {
+        if let Some(event) = self.events.pop() {
             if let LinkEvent::Up(id) = event {
                 self.start_polling(id);
             }
@@ -103,13 +103,7 @@ impl Shm {
         self.stop_polling(id, State::Closed);
         self.links.get(id).inspect(|link| link.peer.say_goodbye());
         self.waiting.retain(|&waiting| waiting != id);
-        self.events.retain(|event| match *event {
-            LinkEvent::Up(link)
-            | LinkEvent::Down(link, _)
-            | LinkEvent::Writable(link)
-            | LinkEvent::Finished { link, .. } => link != id,
-            _ => true,
-        });
+        self.events.purge(id);
     }
 
     pub(super) fn free(&mut self, id: LinkId) -> bool {

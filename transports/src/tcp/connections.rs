@@ -27,7 +27,7 @@ impl Tcp {
             Ok((own, peer)) if own == peer => self.fail(id, Error::Unreachable),
             Ok(_) => {
                 link.state = State::Open;
-                self.events.push_back(LinkEvent::Up(id));
+                self.events.push(LinkEvent::Up(id));
                 self.watch(id);
             }
             Err(error) => self.fail(id, error),
@@ -45,7 +45,7 @@ impl Tcp {
     #[cold]
     pub(super) fn fail(&mut self, id: LinkId, error: Error) {
         self.remove(id);
-        self.events.push_back(LinkEvent::Down(id, error));
+        self.events.push(LinkEvent::Down(id, error));
     }
 
     /// Closes a link's socket, and lets go of the caller's memory.

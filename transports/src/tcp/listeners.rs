@@ -2,24 +2,20 @@
 
 use spinwire_core::Error;
 use spinwire_linux::net::{TcpListener, TcpStream};
-use spinwire_linux::{Epoll, Errno, Interest};
+use spinwire_linux::{Epoll, Errno};
 
-use crate::common::system;
+use crate::common::{ListenSocket, ListenSockets};
 
 /// The epoll token of every listening socket; the others are link numbers.
 pub(super) const TOKEN: u64 = u64::MAX;
-/// How long accepting rests when the process has no descriptor or memory left.
-const REST_NS: u64 = 50_000_000;
 
 #[derive(Default)]
 pub(super) struct Listeners {
-    /// Each with its listener's number, or none for the worker's address.
-    sockets: Vec<(TcpListener, Option<u32>)>,
+    pub(super) sockets: ListenSockets<TcpListener>,
     /// The socket that is asked next.
     next: usize,
     /// How many sockets must be found empty before all are.
     unasked: usize,
-    pub(super) resting_until_ns: Option<u64>,
 }
 
 impl Listeners {
@@ -29,14 +25,11 @@ impl Listeners {
         socket: TcpListener,
         listener: Option<u32>,
     ) -> Result<(), Error> {
-        epoll.add(&socket, TOKEN, Interest::IN).map_err(system)?;
-        self.sockets.push((socket, listener));
-        Ok(())
+        self.sockets.add(epoll, ListenSocket { socket, listener, token: TOKEN })
     }
 
     pub(super) fn remove(&mut self, epoll: &Epoll, listener: u32) {
-        for (socket, _) in self.sockets.extract_if(.., |(_, owner)| *owner == Some(listener)) {
-            epoll.remove(&socket);
+        for socket in self.sockets.remove(epoll, listener) {
             socket.shut_down();
         }
         self.unasked = self.unasked.min(self.sockets.len());
@@ -60,7 +53,7 @@ impl Listeners {
     ) -> Option<(TcpStream, Option<u32>)> {
         while self.is_ready() {
             self.next = (self.next + 1) % self.sockets.len();
-            let (socket, listener) = &self.sockets[self.next];
+            let ListenSocket { socket, listener, .. } = &self.sockets[self.next];
             match socket.accept() {
                 Ok(stream) => {
                     let listener = *listener;
@@ -68,26 +61,12 @@ impl Listeners {
                     return Some((stream, listener));
                 }
                 Err(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
-                    // The connection stays in the backlog, and would keep the socket readable.
-                    self.watch(epoll, Interest::empty());
-                    (self.unasked, self.resting_until_ns) = (0, Some(now_ns + REST_NS));
+                    self.sockets.back_off(epoll, now_ns);
+                    self.unasked = 0;
                 }
                 Err(_) => self.unasked -= 1,
             }
         }
         None
-    }
-
-    pub(super) fn housekeep(&mut self, epoll: &Epoll, now_ns: u64) {
-        if self.resting_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
-            self.watch(epoll, Interest::IN);
-        }
-    }
-
-    fn watch(&self, epoll: &Epoll, interest: Interest) {
-        for (socket, _) in &self.sockets {
-            // Changing a member allocates nothing, so it cannot fail.
-            let _ = epoll.modify(socket, TOKEN, interest);
-        }
     }
 }

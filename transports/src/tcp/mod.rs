@@ -16,12 +16,14 @@ use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use spinwire_core::Error;
-use spinwire_core::transport::{LinkEvent, LinkId, Properties, Routes};
+use spinwire_core::transport::{LinkId, Properties, Routes};
 use spinwire_linux::Epoll;
 use spinwire_linux::net::{TcpListener, TcpStream};
 
-use crate::common::{Member, Pace, Settings, TransportKind, nanoseconds, system};
-use crate::net::{Host, bind_worker_port};
+use crate::common::{
+    Capabilities, EventQueue, Member, Pace, Settings, TransportKind, nanoseconds, system,
+};
+use crate::net::{Host, bind_worker_port, ip_capabilities};
 use inbound::Turn;
 use link::Link;
 use listeners::Listeners;
@@ -45,7 +47,7 @@ pub(crate) struct Tcp {
     held: Vec<LinkId>,
     /// Links whose sockets are polled directly.
     busy: ArrayVec<LinkId, BUSY_LINKS>,
-    events: VecDeque<LinkEvent>,
+    events: EventQueue,
     pace: Pace,
     /// The passes that are left until epoll is asked again.
     passes_to_epoll: u32,
@@ -66,6 +68,8 @@ pub(crate) struct Tcp {
 }
 
 impl Member for Tcp {
+    const CAPABILITIES: Capabilities = ip_capabilities(3);
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         if settings.tcp_timeout < Duration::from_secs(2) {
             return Err(Error::Invalid("`tcp_timeout` must be at least 2 s, as keepalive needs"));
@@ -82,7 +86,7 @@ impl Member for Tcp {
             readable: VecDeque::with_capacity(settings.links),
             held: Vec::with_capacity(settings.links),
             busy: ArrayVec::new(),
-            events: VecDeque::with_capacity(EVENTS_PER_LINK * settings.links),
+            events: EventQueue::new(EVENTS_PER_LINK * settings.links),
             pace: Pace::new(settings),
             passes_to_epoll: 0,
             now_ns: 0,
@@ -117,12 +121,7 @@ impl Member for Tcp {
         self.ask_epoll();
     }
 
-    #[inline]
-    fn set_beside_shm(&mut self, is_active: bool) {
-        self.pace.is_beside_shm = is_active;
-    }
-
-    fn rests_until_ns(&self) -> u64 {
-        self.pace.next_ns()
+    fn pace(&mut self) -> Option<&mut Pace> {
+        Some(&mut self.pace)
     }
 }

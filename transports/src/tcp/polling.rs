@@ -26,7 +26,7 @@ impl Tcp {
         }
         if self.link_count > self.busy.len() {
             self.passes_to_epoll = self.passes_to_epoll.saturating_sub(1);
-            if self.passes_to_epoll == 0 || self.busy.is_empty() || self.pace.is_beside_shm {
+            if self.passes_to_epoll == 0 || self.busy.is_empty() || self.pace.is_throttled {
                 self.ask_epoll();
             }
         }
@@ -92,7 +92,7 @@ impl Tcp {
             let len = link.inbound.fill(&link.stream)?;
             if !link.inbound.is_filling() {
                 link.is_paused = true;
-                self.events.push_back(LinkEvent::Filled(id));
+                self.events.push(LinkEvent::Filled(id));
             }
             len > 0
         } else {
@@ -110,7 +110,7 @@ impl Tcp {
     #[inline]
     pub(super) fn flush(&mut self, id: LinkId) {
         if let Some(token) = self.write(id) {
-            self.events.push_back(LinkEvent::Finished { link: id, token, fetched: 0 });
+            self.events.push(LinkEvent::Finished { link: id, token, fetched: 0 });
         }
     }
 
@@ -133,7 +133,7 @@ impl Tcp {
         let is_blocked = !link.outbound.is_empty();
         let has_changed = std::mem::replace(&mut link.is_blocked, is_blocked) != is_blocked;
         if !is_blocked && link.state == State::Open && std::mem::take(&mut link.has_refused) {
-            self.events.push_back(LinkEvent::Writable(id));
+            self.events.push(LinkEvent::Writable(id));
         }
         if !std::mem::replace(&mut link.is_checked, true) {
             self.check_later(id);

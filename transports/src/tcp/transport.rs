@@ -91,14 +91,7 @@ unsafe impl Transport for Tcp {
             self.write(link);
         }
         self.remove(link);
-        self.events.retain(|event| match *event {
-            LinkEvent::Up(of)
-            | LinkEvent::Down(of, _)
-            | LinkEvent::Writable(of)
-            | LinkEvent::Filled(of)
-            | LinkEvent::Finished { link: of, .. } => of != link,
-            _ => true,
-        });
+        self.events.purge(link);
     }
 
     fn release(&mut self, _link: LinkId) -> bool {
@@ -193,11 +186,7 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
-        let event = self.events.pop_front();
-        if event.is_some() && self.events.is_empty() {
-            // Back to the start of the ring, whose later pages have never been touched.
-            self.events.clear();
-        }
+        let event = self.events.pop();
         if let Some(LinkEvent::Filled(id)) = event
             && let Some(link) = &mut self.links[id.index()]
         {
@@ -216,7 +205,7 @@ unsafe impl Transport for Tcp {
 
     fn housekeep(&mut self, now_ns: u64) {
         self.now_ns = now_ns;
-        self.listeners.housekeep(&self.epoll, now_ns);
+        self.listeners.sockets.housekeep(&self.epoll, now_ns);
         self.expire_connecting();
         self.check_health();
         self.retire_quiet_links();
@@ -225,7 +214,7 @@ unsafe impl Transport for Tcp {
     fn deadline_ns(&self) -> Option<u64> {
         let check_ns = self.checks.front().map(|&(_, due_ns)| due_ns);
         let connect_ns = self.attempts.iter().map(|&(_, deadline_ns)| deadline_ns).min();
-        [check_ns, connect_ns, self.listeners.resting_until_ns].into_iter().flatten().min()
+        [check_ns, connect_ns, self.listeners.sockets.deadline_ns()].into_iter().flatten().min()
     }
 
     fn arm(&mut self) -> bool {

@@ -8,7 +8,10 @@ use spinwire_core::Error;
 use spinwire_core::datagram::{Config, Datagrams, MIN_BODY};
 use spinwire_core::transport::Properties;
 
-use crate::common::{Heap, Member, Settings, TransportKind, nanoseconds, system};
+use crate::common::{
+    Capabilities, Heap, Member, Pace, Settings, TransportKind, nanoseconds, system,
+};
+use crate::net::ip_capabilities;
 use carrier::Sockets;
 
 pub(crate) type Udp = Datagrams<Sockets, Heap>;
@@ -16,6 +19,8 @@ pub(crate) type Udp = Datagrams<Sockets, Heap>;
 const NAME: &str = TransportKind::Udp.name();
 
 impl Member for Udp {
+    const CAPABILITIES: Capabilities = ip_capabilities(4);
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         let seed = u64::from_le_bytes(spinwire_linux::random_bytes().map_err(system)?);
         let mut config = Config::new(NAME, settings.links, settings.udp_datagram_bytes, seed);
@@ -36,12 +41,7 @@ impl Member for Udp {
         self.carrier_mut().find_readable();
     }
 
-    #[inline]
-    fn set_beside_shm(&mut self, is_active: bool) {
-        self.carrier_mut().pace.is_beside_shm = is_active;
-    }
-
-    fn rests_until_ns(&self) -> u64 {
-        self.carrier().pace.next_ns()
+    fn pace(&mut self) -> Option<&mut Pace> {
+        Some(&mut self.carrier_mut().pace)
     }
 }

@@ -175,7 +175,7 @@ impl Links {
             (State::Resolving, Happening::AddressResolved) => return Err(Error::Unreachable),
             (State::Resolving, Happening::RouteResolved) => {
                 connection.state = State::Greeting;
-                self.events.push_back(LinkEvent::Up(link));
+                self.events.push(LinkEvent::Up(link));
             }
             (State::Requested, Happening::Response(offer)) => {
                 let greeting = Greeted::decode(&offer.private_data)

@@ -13,6 +13,7 @@ use super::connection::{Connection, Pin, State};
 use super::handshake::{Caller, Greeted};
 use super::receive::Frame;
 use super::send::{INLINE_BYTES, Room};
+use crate::common::EventQueue;
 use crate::rdma::{DEVICE_FAILED, Doors, Fabric, PORT_DOWN, RdmaCounters, Shape, Site, Source};
 
 pub(super) const RECEIVE_SLOTS: u32 = 256;
@@ -61,7 +62,7 @@ pub(super) struct Links {
     /// Links that had no room for a grant.
     pub(super) owing: VecDeque<LinkId>,
 
-    pub(super) events: VecDeque<LinkEvent>,
+    pub(super) events: EventQueue,
     failed: VecDeque<LinkId>,
     pub(super) broken: Option<Error>,
     pub(super) timeout_ns: u64,
@@ -102,7 +103,7 @@ impl Links {
             outstanding: 0,
             was_full: false,
             owing: VecDeque::with_capacity(links),
-            events: VecDeque::with_capacity(SEND_COMPLETIONS as usize + links),
+            events: EventQueue::new(SEND_COMPLETIONS as usize + links),
             failed: VecDeque::new(),
             broken: None,
             timeout_ns: timeout.as_nanos().try_into().unwrap_or(u64::MAX),
@@ -145,14 +146,14 @@ impl Links {
         if self.events.is_empty() && self.failed.is_empty() && self.callers.is_empty() {
             return None;
         }
-        self.events.pop_front().or_else(|| self.report_failure()).or_else(|| self.next_caller())
+        self.events.pop().or_else(|| self.report_failure()).or_else(|| self.next_caller())
     }
 
     /// A failure may be known before the completions that came ahead of it have been polled.
     fn report_failure(&mut self) -> Option<LinkEvent> {
         let link = *self.failed.front()?;
         self.drain_completions();
-        if let Some(event) = self.events.pop_front() {
+        if let Some(event) = self.events.pop() {
             return Some(event);
         }
         let connection = self.connection(link).filter(|it| it.arrivals == 0)?;
@@ -182,12 +183,7 @@ impl Links {
         self.discard_arrivals(link);
         self.failed.retain(|&other| other != link);
         self.owing.retain(|&other| other != link);
-        self.events.retain(|event| match *event {
-            LinkEvent::Up(other)
-            | LinkEvent::Writable(other)
-            | LinkEvent::Finished { link: other, .. } => other != link,
-            _ => true,
-        });
+        self.events.purge(link);
         let Some(pair) = pair else { return };
         self.by_queue_pair.remove(&pair.number());
         let has_stopped = pair.stop().is_ok();

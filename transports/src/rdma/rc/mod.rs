@@ -24,7 +24,7 @@ use spinwire_core::Error;
 use spinwire_core::transport::{Header, Properties, Routes, Target};
 use spinwire_linux::Epoll;
 
-use crate::common::{Member, Name, Settings, system};
+use crate::common::{Capabilities, Member, Name, Scope, Settings, system};
 use crate::rdma::{RdmaCounters, Site};
 
 const NAME: &str = "rc";
@@ -57,12 +57,6 @@ impl Rc {
         self.links.as_ref().map(|links| links.counters).unwrap_or_default()
     }
 
-    /// Whether another transport may let a peer do a region's atomics with its processor. After
-    /// `true`, this one never gives them to a device that is not atomic with processors.
-    pub(crate) fn cede_atomics(&mut self, region: u32) -> bool {
-        self.regions.cede_atomics(region)
-    }
-
     /// Stops answering without a word to the peer, as a host does that loses power.
     #[cfg(test)]
     pub(crate) fn fall_silent(&mut self, link: spinwire_core::transport::LinkId) {
@@ -71,6 +65,8 @@ impl Rc {
 }
 
 impl Member for Rc {
+    const CAPABILITIES: Capabilities = Capabilities::new(2, Scope::Network);
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         let site = Site::choose(&settings.interfaces)?;
         let address = site.address()?;
@@ -108,6 +104,10 @@ impl Member for Rc {
         if let Some(links) = &mut self.links {
             links.serve(&self.epoll);
         }
+    }
+
+    fn cede_atomics(&mut self, region: u32) -> bool {
+        self.regions.cede_atomics(region)
     }
 }
 

@@ -288,7 +288,7 @@ impl Links {
             self.free_slots.push(slot);
         }
         if let Some(token) = hold.token.filter(|_| connection.state != State::Down) {
-            self.events.push_back(LinkEvent::Finished { link, token, fetched });
+            self.events.push(LinkEvent::Finished { link, token, fetched });
         }
         self.wake(link);
     }
@@ -301,7 +301,7 @@ impl Links {
             && connection.has_room()
         {
             connection.has_refused = false;
-            self.events.push_back(LinkEvent::Writable(link));
+            self.events.push(LinkEvent::Writable(link));
         }
     }
 }

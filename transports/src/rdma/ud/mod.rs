@@ -17,7 +17,7 @@ use spinwire_core::Error;
 use spinwire_core::datagram::{Config, Datagrams, MIN_BODY};
 use spinwire_core::transport::Properties;
 
-use crate::common::{Heap, Member, Settings, nanoseconds, system};
+use crate::common::{Capabilities, Heap, Member, Scope, Settings, nanoseconds, system};
 use crate::rdma::RdmaCounters;
 
 const NAME: &str = "ud";
@@ -29,6 +29,8 @@ pub(crate) fn counters(ud: &Ud) -> RdmaCounters {
 }
 
 impl Member for Ud {
+    const CAPABILITIES: Capabilities = Capabilities::new(5, Scope::Network);
+
     fn open(settings: &Settings) -> Result<Self, Error> {
         let adapter = Adapter::open(settings)?;
         let seed = u64::from_le_bytes(spinwire_linux::random_bytes().map_err(system)?);
