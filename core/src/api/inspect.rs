@@ -136,6 +136,8 @@ pub struct EndpointInfo<'worker> {
     pub listener: Option<Listener>,
     /// The transport that carries it, once there is one.
     pub transport: Option<&'static str>,
+    /// Whether what has left is already in the peer's memory, as it is in a shared ring.
+    pub delivers_on_send: bool,
     /// The better routes that this side tried first.
     pub passed_over: &'worker [PassedOver],
     /// The longest immediate send or put.
@@ -209,6 +211,7 @@ impl<T: Transport> Context<T> {
             private_data: peer.wireup.peer_data,
             listener: peer.wireup.listener,
             transport: Some(sizes.link.name).filter(|name| !name.is_empty()),
+            delivers_on_send: sizes.link.delivers_on_commit,
             passed_over: &peer.wireup.passed_over,
             immediate_limit: sizes.immediate,
             eager_limit: sizes.eager,

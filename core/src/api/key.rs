@@ -17,6 +17,12 @@ impl Key {
     /// The length of [`Key::to_bytes`].
     pub const BYTES: usize = 32;
 
+    /// The key of the region that `owner` gave to [`register_as`](crate::Context::register_as) with
+    /// this number. It claims every length and right, so only the owner's checks apply.
+    pub fn numbered(owner: WorkerId, number: u64) -> Self {
+        Self { owner, region: number, len: u64::MAX, access: Access::all() }
+    }
+
     /// The region's length.
     pub fn region_len(&self) -> u64 {
         self.len

@@ -6,6 +6,7 @@ use crate::{Endpoint, Error, wire::Label};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tag {
     pub(crate) words: [u64; 2],
+    pub(crate) space: u8,
     pub(crate) synchronous: bool,
     pub(crate) more: bool,
 }
@@ -14,13 +15,20 @@ impl Tag {
     /// An ordinary send with this tag.
     #[inline]
     pub const fn new(tag: u64) -> Self {
-        Self { words: [tag, 0], synchronous: false, more: false }
+        Self { words: [tag, 0], space: 0, synchronous: false, more: false }
     }
 
     /// Adds 64 bits that reach the receiver, and take no part in matching.
     #[inline]
     pub const fn extra(self, extra: u64) -> Self {
         Self { words: [self.words[0], extra], ..self }
+    }
+
+    /// Sends in another tag space than 0. Only a receive [in that space](Match::space) matches it,
+    /// so two libraries can share a worker and each use all 64 bits.
+    #[inline]
+    pub const fn space(self, space: u8) -> Self {
+        Self { space, ..self }
     }
 
     /// Makes the send complete only once a receive has matched it.
@@ -38,7 +46,7 @@ impl Tag {
 
     #[inline(always)]
     pub(crate) fn label(self) -> Label {
-        Label { words: self.words, active: None }
+        Label { words: self.words, space: self.space, active: None }
     }
 }
 
@@ -63,7 +71,7 @@ impl Active {
     /// A message for the handler of `id`.
     #[inline]
     pub const fn new(id: u16) -> Self {
-        Self { label: Label { words: [0, 0], active: Some((id, 0)) }, more: false }
+        Self { label: Label { words: [0, 0], space: 0, active: Some((id, 0)) }, more: false }
     }
 
     /// Adds a header, which the handler sees even when the data has to be fetched.
@@ -77,6 +85,7 @@ impl Active {
         let words: [u64; 2] = zerocopy::transmute!(bytes);
         self.label = Label {
             words: words.map(u64::from_le),
+            space: 0,
             active: self.label.active.map(|(id, _)| (id, header.len() as u8)),
         };
         Ok(self)
@@ -102,22 +111,29 @@ pub struct Match {
     pub(crate) tag: u64,
     pub(crate) mask: u64,
     pub(crate) source: Option<Endpoint>,
+    pub(crate) space: u8,
 }
 
 impl Match {
-    /// Every message.
+    /// Every message of tag space 0.
     pub const ANY: Self = Self::tag(0).mask(0);
 
     /// Messages with exactly this tag, from any peer.
     #[inline]
     pub const fn tag(tag: u64) -> Self {
-        Self { tag, mask: u64::MAX, source: None }
+        Self { tag, mask: u64::MAX, source: None, space: 0 }
     }
 
     /// Compares only the bits that are set in `mask`.
     #[inline]
     pub const fn mask(self, mask: u64) -> Self {
         Self { mask, ..self }
+    }
+
+    /// Accepts the messages of this [tag space](Tag::space), in place of those of space 0.
+    #[inline]
+    pub const fn space(self, space: u8) -> Self {
+        Self { space, ..self }
     }
 
     /// Accepts only this peer's messages, and fails if its endpoint ends.

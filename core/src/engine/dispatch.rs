@@ -202,6 +202,7 @@ impl<T: Transport> Context<T> {
             Phase::Get => self.step_get(request),
             Phase::Atomic { update, fetch } => self.step_atomic(request, update, fetch),
             Phase::Fence => self.step_fence(request),
+            Phase::Confirm => self.step_confirm(request),
             Phase::Passive | Phase::Flush => Ok(Flow::Done),
         };
         let Err(Halt::Failed(error)) = step else { return step };
@@ -222,6 +223,8 @@ impl<T: Transport> Context<T> {
             let peer = operation.peer();
             self.enroll(request, Roll::Tied);
             self.ripen_flushes(peer);
+        } else if operation.work.phase == Phase::Confirm {
+            return self.await_confirmation(request);
         }
         self.end_part(request);
     }

@@ -80,6 +80,7 @@ pub struct Context<T: Transport, Unsized: ?Sized = [()]> {
     pub(crate) strangers: List,
     pub(crate) listeners: Pool<Option<T::Name>, 0>,
     pub(crate) regions: Pool<Registration, 0>,
+    pub(crate) regions_by_number: Index,
     /// The traffic of endpoints that are gone.
     pub(crate) past_traffic: Traffic,
     pub(crate) unknown_messages: u64,
@@ -102,6 +103,7 @@ pub(crate) const fn bytes<Name: 'static>(limits: &Limits) -> usize {
         + Index::bytes(limits.peers)
         + Pool::<Option<Name>, 0>::bytes(limits.listeners)
         + Pool::<Registration, 0>::bytes(limits.regions)
+        + Index::bytes(limits.regions)
 }
 
 impl<T: Transport> Context<T, [(); 0]> {
@@ -132,6 +134,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             peers_by_id: Index::new(arena, limits.peers, salt),
             listeners: Pool::new(arena, limits.listeners, salt_for(3)),
             regions: Pool::new(arena, limits.regions, salt_for(4)),
+            regions_by_number: Index::new(arena, limits.regions, salt),
             pollers: Pollers::empty(),
             clock: Clock::new(host.now_ns()),
             completed: Completed::default(),

@@ -86,6 +86,7 @@ pub(crate) enum Phase {
     },
     Fence,
     Flush,
+    Confirm,
 }
 
 impl Phase {
@@ -105,6 +106,7 @@ impl Phase {
             Self::Atomic { .. } => "atomic",
             Self::Fence => "fence",
             Self::Flush => "flush",
+            Self::Confirm => "confirm",
         }
     }
 }

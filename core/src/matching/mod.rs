@@ -11,6 +11,22 @@ pub use unexpected::Arrivals;
 
 use crate::memory::NONE;
 
+/// A source is an endpoint's index in its low 20 bits, and a tag space in the 8 above them.
+const SPACE_SHIFT: u32 = 20;
+const SPACE_BITS: u32 = 0xff << SPACE_SHIFT;
+
+/// The source of the messages that the endpoint with this index sends in a tag space.
+#[inline(always)]
+pub(crate) fn source_in(space: u8, peer: u32) -> u32 {
+    u32::from(space) << SPACE_SHIFT | peer & !SPACE_BITS
+}
+
+/// The wildcard that accepts every source in the tag space of `source`: [`NONE`] in space 0.
+#[inline(always)]
+pub(crate) fn any_source_like(source: u32) -> u32 {
+    NONE ^ source & SPACE_BITS
+}
+
 /// What a receive accepts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Pattern {
@@ -26,11 +42,19 @@ impl Pattern {
     /// Whether a message with this tag and source matches.
     #[inline(always)]
     pub fn accepts(&self, tag: u64, source: u32) -> bool {
-        (self.tag ^ tag) & self.mask == 0 && (self.source == NONE || self.source == source)
+        (self.tag ^ tag) & self.mask == 0
+            && (self.source == source || self.source == any_source_like(source))
     }
 
     fn class(&self) -> Class {
-        Class { mask: self.mask, directed: self.source != NONE }
+        Class { mask: self.mask, directed: self.source | SPACE_BITS != NONE }
+    }
+
+    /// The key under which it finds its messages, when its class is the `number`-th of its index.
+    #[inline]
+    fn key(&self, number: usize) -> Key {
+        let class = self.class();
+        class.key(number, self.tag, if class.directed { self.source } else { !self.source })
     }
 }
 
@@ -42,10 +66,10 @@ struct Class {
 }
 
 impl Class {
-    /// The key of a message or pattern, when this is the `number`-th class of its index.
+    /// The key of a message, when this is the `number`-th class of its index.
     #[inline]
     fn key(self, number: usize, tag: u64, source: u32) -> Key {
-        let source = if self.directed { source } else { 0 };
+        let source = if self.directed { source } else { source & SPACE_BITS };
         Key { word: tag & self.mask, scope: source << 3 | number as u32 }
     }
 }

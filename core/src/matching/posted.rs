@@ -139,7 +139,7 @@ impl Receives {
         match number {
             Some(number) => {
                 self.classes[number] = (class, self.classes[number].1 + 1);
-                self.index.insert(receive, class.key(number, pattern.tag, pattern.source));
+                self.index.insert(receive, pattern.key(number));
             }
             None => self.scanned.push(&mut self.links, receive),
         }

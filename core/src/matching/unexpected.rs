@@ -124,9 +124,7 @@ impl Arrivals {
         let class = pattern.class();
         match self.classes.iter().position(|&other| other == class).or_else(|| self.index_by(class))
         {
-            Some(number) => Some(
-                self.index.first(class.key(number, pattern.tag, pattern.source))? / CLASSES as u32,
-            ),
+            Some(number) => Some(self.index.first(pattern.key(number))? / CLASSES as u32),
             None => self.order.iter(&self.entries).find(|&message| self.accepts(pattern, message)),
         }
     }

@@ -227,9 +227,13 @@ impl<T: Transport> Context<T> {
                 return self.take_plain_tagged(endpoint, label, body, holds, handler);
             }
             let [tag, extra] = label.words;
-            self.take_longer_tagged(endpoint, (tag, extra), body, holds, handler)
+            self.take_longer_tagged(endpoint, 0, (tag, extra), body, holds, handler)
         } else if let Some(label) = Label::of_plain_active(header) {
             self.take_plain_active(endpoint, label, body, holds, handler)
+        } else if let Some(Label { words: [tag, extra], space, .. }) =
+            Label::of_plain_in_space(header)
+        {
+            self.take_longer_tagged(endpoint, space, (tag, extra), body, holds, handler)
         } else {
             false
         }
@@ -241,6 +245,7 @@ impl<T: Transport> Context<T> {
     fn take_longer_tagged(
         &mut self,
         endpoint: Endpoint,
+        space: u8,
         (tag, extra): (u64, u64),
         body: &[u8],
         holds: bool,
@@ -248,7 +253,7 @@ impl<T: Transport> Context<T> {
     ) -> bool {
         self.take_plain_tagged(
             endpoint,
-            Label { words: [tag, extra], active: None },
+            Label { words: [tag, extra], space, active: None },
             body,
             holds,
             handler,

@@ -24,6 +24,8 @@ pub(crate) struct Flushes {
     pub epoch: Serial,
     /// Errors that a flush has yet to report.
     fault: Option<Fault>,
+    /// Errors of puts and atomics at the target that a confirmation has yet to report.
+    target_fault: Option<Fault>,
     /// The endpoint's activity that complete flushes have covered.
     covered: u64,
     last_probe: Serial,
@@ -51,6 +53,13 @@ pub(crate) fn merge(slot: &mut Option<Fault>, new: Fault) {
     }
 }
 
+/// The error in `slot`, if it is not later than `epoch`. It stays until its last epoch is reported.
+fn report(slot: &mut Option<Fault>, epoch: Serial) -> Result<(), Error> {
+    let Some(fault) = slot.filter(|fault| !fault.first.is_after(epoch)) else { return Ok(()) };
+    slot.take_if(|fault| !fault.last.is_after(epoch));
+    Err(fault.error)
+}
+
 impl Flushes {
     /// Notes that an operation of `epoch` has failed.
     pub fn note_error(&mut self, error: Error, epoch: Serial) {
@@ -70,11 +79,7 @@ impl Flushes {
 
     /// The verdict of the flush that ended `epoch`.
     fn verdict(&mut self, epoch: Serial) -> Result<(), Error> {
-        let Some(fault) = self.fault.filter(|fault| !fault.first.is_after(epoch)) else {
-            return Ok(());
-        };
-        self.fault.take_if(|fault| !fault.last.is_after(epoch));
-        Err(fault.error)
+        report(&mut self.fault, epoch)
     }
 
     /// What is left to report of an endpoint that gets no flush, since it is idle or has ended. A
@@ -121,6 +126,39 @@ impl<T: Transport> Context<T> {
         let handle = self.open_flush(peer, Delivery::Caller);
         self.ripen_flushes(peer.0.index());
         Ok(self.posted(handle))
+    }
+
+    /// Completes when the peer's worker has taken in all that was posted on this endpoint before:
+    /// puts and atomics are done, and each message is matched or stored. It always takes a round
+    /// trip, so the peer has to make progress.
+    ///
+    /// Unlike a flush, it does not wait for a long message to be received, and it reports only the
+    /// errors that the peer found in puts and atomics since the confirmation before. Like a fence,
+    /// it holds later operations back until earlier gets have ended.
+    pub fn confirm(&mut self, peer: Endpoint) -> Result<Posted, Error> {
+        let index = self.usable(peer)?;
+        self.reserve_requests(1)?;
+        let (handle, operation) = self.open_request(Some(peer), Data::default());
+        operation.begin(Phase::Confirm);
+        self.submit(handle.index(), false);
+        let flushes = &mut self.peers[index].flushes;
+        flushes.epoch = flushes.epoch.next();
+        Ok(self.posted(handle))
+    }
+
+    pub(crate) fn step_confirm(&mut self, request: u32) -> Step {
+        let in_flight = self.peers[self.requests[request].peer()].flushes.in_flight;
+        if in_flight == 0 { Ok(Flow::Done) } else { Err(Halt::Wait) }
+    }
+
+    /// All that was posted before a confirmation has left, so the next probe's answer ends it.
+    pub(crate) fn await_confirmation(&mut self, request: u32) {
+        let peer = self.requests[request].peer();
+        let serial = self.peers[peer].flushes.last_probe.next();
+        self.requests[request].work.probe = serial;
+        self.enroll(request, Roll::Flushing);
+        self.request_probe(peer, serial);
+        self.ripen_flushes(peer);
     }
 
     /// Flushes every endpoint, with one request for each that needs it and one for the whole.
@@ -230,6 +268,10 @@ impl<T: Transport> Context<T> {
         fence(Ordering::SeqCst);
         let operation = &mut self.requests[request];
         let (peer, state) = (operation.peer(), &mut self.peers[operation.peer()]);
+        if operation.work.phase == Phase::Confirm {
+            operation.note(report(&mut state.flushes.target_fault, operation.work.epoch));
+            return self.complete(request);
+        }
         state.flushes.covered = operation.work.activity;
         operation.note(state.flushes.verdict(operation.work.epoch));
         if state.closing.is_some_and(|closing| closing.request == request) {
@@ -274,7 +316,10 @@ impl<T: Transport> Context<T> {
         if serial.is_after(flushes.last_probe) {
             return Err(Error::Protocol("it answered a probe that was not sent"));
         }
-        fault.into_iter().for_each(|fault| flushes.note_fault(fault));
+        if let Some(fault) = fault {
+            flushes.note_fault(fault);
+            merge(&mut flushes.target_fault, fault);
+        }
         flushes.unacknowledged.take_if(|needed| !needed.is_after(serial));
         if flushes.fenced.take_if(|needed| !needed.is_after(serial)).is_some() {
             self.unblock_sends(peer);

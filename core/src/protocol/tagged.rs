@@ -9,8 +9,8 @@ use crate::{
     credit::Credit,
     data::Data,
     engine::operation::{Delivery, Roll, Stage},
-    matching::Pattern,
-    memory::{Handle, NONE},
+    matching::{Pattern, any_source_like, source_in},
+    memory::Handle,
     store::{Content, Place, Record},
     transport::Transport,
     wire::Label,
@@ -101,8 +101,8 @@ impl<T: Transport> Context<T> {
             let handle = self.await_match(wanted, buffer.into(), Delivery::Handler);
             return Ok(Posted::Pending(Request(handle)));
         }
-        let Match { tag, mask, source } = wanted;
-        self.recv_now(tag, mask, source, buffer.rebuilt())
+        let Match { tag, mask, source, space } = wanted;
+        self.recv_now(tag, mask, source, space, buffer.rebuilt())
     }
 
     /// A receive whose message is here already, or that may be refused.
@@ -113,9 +113,10 @@ impl<T: Transport> Context<T> {
         tag: u64,
         mask: u64,
         source: Option<Endpoint>,
+        space: u8,
         buffer: Buffer,
     ) -> Result<Posted, Refused> {
-        let wanted = Match { tag, mask, source };
+        let wanted = Match { tag, mask, source, space };
         let found = self.look_for(wanted);
         self.post(found, buffer, |cx, found, data| cx.start_receive(wanted, found, data))
     }
@@ -194,7 +195,7 @@ impl<T: Transport> Context<T> {
         if !state.takes_plain() {
             return false;
         }
-        let Some(request) = self.receives.take(label.words[0], peer) else {
+        let Some(request) = self.receives.take(label.words[0], source_in(label.space, peer)) else {
             return self.store_unexpected(peer, label.rebuilt(), body);
         };
         state.traffic.count_received(body.len() as u64);
@@ -265,18 +266,19 @@ impl<T: Transport> Context<T> {
     pub(crate) fn find_receive(&mut self, record: u32) -> Option<u32> {
         let Record { peer, label, .. } = self.store[record];
         (label.active.is_none() && self.peers[peer].receiving)
-            .then(|| self.receives.take(label.words[0], peer))?
+            .then(|| self.receives.take(label.words[0], source_in(label.space, peer)))?
     }
 
     #[inline]
     pub(crate) fn await_receive(&mut self, record: u32) {
         let Record { peer, label, place, .. } = &mut self.store.records[record];
         *place = Place::Unexpected;
-        self.store.unexpected.push(record, label.words[0], *peer);
+        self.store.unexpected.push(record, label.words[0], source_in(label.space, *peer));
     }
 }
 
 #[inline(always)]
-fn pattern(Match { tag, mask, source }: Match) -> Pattern {
-    Pattern { tag, mask, source: source.map_or(NONE, |source| source.0.index()) }
+fn pattern(Match { tag, mask, source, space }: Match) -> Pattern {
+    let any = any_source_like(source_in(space, 0));
+    Pattern { tag, mask, source: source.map_or(any, |source| source_in(space, source.0.index())) }
 }

@@ -78,8 +78,11 @@ fn error(code: u64) -> Result<Option<Error>, Error> {
 
 #[inline(always)]
 fn active_label(id: u16, header_len: u8, words: [u64; 2]) -> Option<Label> {
-    (usize::from(header_len) <= Active::MAX_HEADER_BYTES)
-        .then_some(Label { words, active: Some((id, header_len)) })
+    (usize::from(header_len) <= Active::MAX_HEADER_BYTES).then_some(Label {
+        words,
+        space: 0,
+        active: Some((id, header_len)),
+    })
 }
 
 impl Label {
@@ -88,7 +91,18 @@ impl Label {
     pub fn of_plain_tagged(header: Header) -> Option<Self> {
         let Header([word, a, b]) = header;
         // The kind and the flags, in one comparison.
-        (word as u16 == kind::TAGGED.into()).then_some(Self { words: [a, b], active: None })
+        (word as u16 == kind::TAGGED.into()).then_some(Self {
+            words: [a, b],
+            space: 0,
+            active: None,
+        })
+    }
+
+    /// Like [`of_plain_tagged`](Self::of_plain_tagged), for the other tag spaces.
+    #[inline(always)]
+    pub fn of_plain_in_space(header: Header) -> Option<Self> {
+        let (Fields { kind, flags: space, .. }, Header([_, a, b])) = (Fields::of(header), header);
+        (kind == kind::TAGGED_IN_SPACE).then_some(Self { words: [a, b], space, active: None })
     }
 
     /// The label of a whole active message.
@@ -101,8 +115,8 @@ impl Label {
     /// See [`Header::rebuilt`].
     #[inline(always)]
     pub fn rebuilt(self) -> Self {
-        let Self { words: [a, b], active } = self;
-        Self { words: [a, b], active }
+        let Self { words: [a, b], space, active } = self;
+        Self { words: [a, b], space, active }
     }
 }
 
@@ -134,14 +148,19 @@ impl Frame {
             kind::READY => Self::Ready(fields.terms(b)?),
             kind::CLOSE => Self::Close,
             kind::TAGGED => Self::Message {
-                label: Label { words: [a, b], active: None },
+                label: Label { words: [a, b], space: 0, active: None },
                 ticket: fields.ticket(),
+            },
+            kind::TAGGED_IN_SPACE | kind::SYNCHRONOUS_IN_SPACE => Self::Message {
+                label: Label { words: [a, b], space: flags, active: None },
+                ticket: (fields.kind == kind::SYNCHRONOUS_IN_SPACE)
+                    .then_some(Ticket { index: medium, generation: small }),
             },
             kind::ACTIVE => Self::Message {
                 label: active_label(small, flags, [a, b]).ok_or(MALFORMED)?,
                 ticket: None,
             },
-            kind::ANNOUNCE => announcement(fields, [a, b], body)?,
+            kind::ANNOUNCE | kind::ANNOUNCE_IN_SPACE => announcement(fields, [a, b], body)?,
             kind::MORE => Self::More,
             kind::ABANDON => Self::Abandon,
             kind::PULL => {
@@ -188,9 +207,10 @@ impl Frame {
 fn announcement(fields: Fields, label_words: [u64; 2], body: &[u8]) -> Result<Frame, Error> {
     let (fixed, rest) = body.split_at_checked(16).ok_or(MALFORMED)?;
     let [len, active] = words(fixed)?;
+    let space = if fields.kind == kind::ANNOUNCE { 0 } else { (active >> 24) as u8 };
     let label = match fields.has(flag::ACTIVE) {
         true => active_label(active as u16, (active >> 16) as u8, label_words).ok_or(MALFORMED)?,
-        false => Label { words: label_words, active: None },
+        false => Label { words: label_words, space, active: None },
     };
     Ok(match fields.has(flag::FOLLOWS) {
         true => Frame::Begin { label, len, ticket: fields.ticket() },

@@ -47,16 +47,24 @@ impl Label {
     #[inline(always)]
     pub fn header(self, ticket: Option<Ticket>) -> Header {
         match self.active {
-            None => ticketed(kind::TAGGED, 0, ticket, self.words),
+            None if self.space == 0 => ticketed(kind::TAGGED, 0, ticket, self.words),
+            None => {
+                let Ticket { index, generation } = ticket.unwrap_or_default();
+                let kind = ticket.map_or(kind::TAGGED_IN_SPACE, |_| kind::SYNCHRONOUS_IN_SPACE);
+                header(kind, self.space, generation, index, self.words)
+            }
             Some((id, header_len)) => header(kind::ACTIVE, header_len, id, 0, self.words),
         }
     }
 
     fn announcement(self, flags: u8, ticket: Option<Ticket>, len: u64, body: &mut Words) -> Header {
         let (id, header_len) = self.active.unwrap_or_default();
-        body.extend([len, u64::from(id) | u64::from(header_len) << 16]);
+        body.extend([
+            len,
+            u64::from(id) | u64::from(header_len) << 16 | u64::from(self.space) << 24,
+        ]);
         ticketed(
-            kind::ANNOUNCE,
+            if self.space == 0 { kind::ANNOUNCE } else { kind::ANNOUNCE_IN_SPACE },
             flags | when(self.active.is_some(), flag::ACTIVE),
             ticket,
             self.words,

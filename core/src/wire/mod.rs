@@ -47,11 +47,16 @@ mod kind {
     pub const ATTACHED: u8 = 24;
     pub const RECALL: u8 = 25;
     pub const DETACHED: u8 = 26;
+    // Other tag spaces than 0 have kinds of their own, so that a peer without them reports an error.
+    pub const TAGGED_IN_SPACE: u8 = 27;
+    pub const SYNCHRONOUS_IN_SPACE: u8 = 28;
+    pub const ANNOUNCE_IN_SPACE: u8 = 29;
 
-    pub const NAMES: [&str; 27] = [
+    pub const NAMES: [&str; 30] = [
         "unknown", "hello", "reject", "welcome", "ready", "close", "tagged", "active", "announce",
         "more", "abandon", "pull", "help", "data", "done", "grant", "starved", "probe", "probed",
-        "put", "notice", "get", "atomic", "attach", "attached", "recall", "detached",
+        "put", "notice", "get", "atomic", "attach", "attached", "recall", "detached", "tagged",
+        "tagged", "announce",
     ];
 }
 
@@ -127,6 +132,8 @@ impl Serial {
 pub(crate) struct Label {
     /// A tag and its extra bits, or an active message's header.
     pub words: [u64; 2],
+    /// A tagged message's tag space.
+    pub space: u8,
     /// An active message's id, and the length of its header.
     pub active: Option<(u16, u8)>,
 }

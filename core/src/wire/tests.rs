@@ -5,8 +5,8 @@ use crate::transport::Properties;
 
 fn samples() -> Vec<Frame> {
     let ticket = Ticket { index: u32::MAX - 1, generation: 0xfedd };
-    let tagged = Label { words: [u64::MAX, 9], active: None };
-    let active = Label { words: [3, 4], active: Some((u16::MAX, 16)) };
+    let tagged = Label { words: [u64::MAX, 9], space: 0, active: None };
+    let active = Label { words: [3, 4], space: 0, active: Some((u16::MAX, 16)) };
     let window = Window { address: 1 << 50, key: [5, 6] };
     let credit = Credit { messages: 1 << 20, blocks: 1 << 22 };
     let terms = Terms { credit, reply_slots: 4096, lent_bytes: 1 << 20, grows: true };
@@ -24,6 +24,9 @@ fn samples() -> Vec<Frame> {
         Frame::Message { label: tagged, ticket: Some(ticket) },
         Frame::Message { label: active, ticket: None },
         Frame::Begin { label: active, len: 99, ticket: None },
+        Frame::Message { label: Label { space: 0x80, ..tagged }, ticket: None },
+        Frame::Message { label: Label { space: 1, ..tagged }, ticket: Some(ticket) },
+        Frame::Begin { label: Label { space: 255, ..tagged }, len: 99, ticket: Some(ticket) },
         Frame::More,
         Frame::Abandon,
         Frame::Offer { label: tagged, len: 1 << 33, ticket, window: Some(window) },

@@ -87,6 +87,7 @@ macro_rules! conformance_cases {
             matching {
                 arrival_takes_the_earliest_receive_that_matches
                 receive_takes_the_earliest_arrival_that_matches
+                tag_spaces_never_match_each_other
                 messages_match_in_send_order_whatever_their_protocol
                 unreceived_large_message_does_not_hold_up_small_ones
                 claim_hides_a_message_until_it_is_fetched_or_discarded
@@ -110,6 +111,8 @@ macro_rules! conformance_cases {
             remote {
                 put_of_every_length_changes_its_range_alone
                 get_of_every_length_reads_its_range
+                numbered_region_is_reached_by_its_number_until_it_ends
+                confirmation_reports_its_own_puts_and_passes_a_long_message
                 unaligned_get_leaves_the_bytes_around_its_destination
                 immediate_put_is_copied_up_to_the_limit
                 range_out_of_bounds_is_an_error_that_changes_nothing

@@ -8,6 +8,7 @@ use crate::{
     data::Data,
     engine::{more_memory, operation::Stage},
     limits::MAX_ENTRIES,
+    matching,
     memory::Handle,
     transport::Transport,
     wire::{Spot, Update},
@@ -18,6 +19,8 @@ pub(crate) struct Registration {
     /// Never dereferenced while peers can write it, and never dropped here.
     buffer: Buffer,
     pub access: Access,
+    /// What peers call it, if that is not its handle.
+    number: Option<u64>,
     /// Peers that have it attached, and frames and replies that are using it.
     pub holds: u32,
     /// The request that waits for the holds to end. The region's handle is stale by then.
@@ -33,6 +36,10 @@ impl Registration {
     }
 }
 
+fn index_key(number: u64) -> matching::Key {
+    matching::Key { word: number, scope: 0 }
+}
+
 impl<T: Transport> Context<T> {
     /// Opens a buffer to peers that have its [`key`](Self::key), with these rights. For atomics it
     /// must be 8-byte aligned.
@@ -43,11 +50,31 @@ impl<T: Transport> Context<T> {
         match self.open_region(&buffer, access) {
             Ok(handle) => {
                 self.regions[handle.index()] =
-                    Registration { buffer, access, holds: 0, deregistration: None };
+                    Registration { buffer, access, number: None, holds: 0, deregistration: None };
                 Ok(Region(handle))
             }
             Err(error) => Err(Refused { error, buffer }),
         }
+    }
+
+    /// Like [`register`](Self::register), under a number of the owner's choice, from which a peer
+    /// makes the key with [`Key::numbered`]. The number is free again once the region is deregistered.
+    pub fn register_as(
+        &mut self,
+        number: u64,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<Region, Refused> {
+        if self.named_region(number).is_some() {
+            return Err(Refused {
+                error: Error::Invalid("another region has that number"),
+                buffer,
+            });
+        }
+        let region = self.register(buffer, access)?;
+        self.regions[region.0.index()].number = Some(number);
+        self.regions_by_number.insert(region.0.index(), index_key(number));
+        Ok(region)
     }
 
     fn open_region(&mut self, buffer: &Buffer, access: Access) -> Result<Handle, Error> {
@@ -61,8 +88,12 @@ impl<T: Transport> Context<T> {
             && self.regions.used() == self.regions.capacity()
             && larger <= MAX_ENTRIES
         {
-            self.regions
-                .grow_to(&mut more_memory(self.host, self.regions.growth_bytes(larger))?, larger);
+            let capacity = self.regions.capacity_after(larger);
+            let bytes =
+                self.regions.growth_bytes(capacity) + self.regions_by_number.growth_bytes(capacity);
+            let arena = &mut more_memory(self.host, bytes)?;
+            self.regions.grow_to(arena, capacity);
+            self.regions_by_number.grow_to(arena, capacity);
         }
         let (handle, _) = self.regions.take().ok_or(Error::Exhausted(Resource::Region))?;
         // SAFETY: the buffer moves into the region, and leaves it only after `deregister`.
@@ -72,10 +103,10 @@ impl<T: Transport> Context<T> {
 
     /// What a peer needs to reach a region.
     pub fn key(&self, region: Region) -> Result<Key, Error> {
-        let Registration { buffer, access, .. } = self.region(region)?;
+        let Registration { buffer, access, number, .. } = self.region(region)?;
         Ok(Key {
             owner: self.config.worker_id(),
-            region: region.to_bits(),
+            region: number.unwrap_or(region.to_bits()),
             len: buffer.raw().len() as u64,
             access: *access,
         })
@@ -90,6 +121,9 @@ impl<T: Transport> Context<T> {
             (region.0.index(), self.open_request(None, Data::default()));
         operation.stage = Stage::Held;
         self.regions.retire(index);
+        if self.regions[index].number.is_some() {
+            self.regions_by_number.remove(index);
+        }
         self.regions[index].deregistration = Some(handle.index());
         self.regions[index].holds += 1;
         self.recall(index);
@@ -117,8 +151,7 @@ impl<T: Transport> Context<T> {
         offset: u64,
         atomic: Atomic<W>,
     ) -> Result<u64, Error> {
-        self.region(region)?;
-        self.apply(Spot { region: region.to_bits(), offset }, atomic.into())
+        self.apply(Spot { region: self.key(region)?.region, offset }, atomic.into())
     }
 
     /// Lends a region that no peer has the right to change.
@@ -139,8 +172,9 @@ impl<T: Transport> Context<T> {
     /// The region that a peer names, unless it is stale.
     pub(super) fn named_region(&self, bits: u64) -> Option<u32> {
         Handle::from_bits(bits)
-            .filter(|&handle| self.regions.get(handle).is_some())
+            .filter(|&handle| self.regions.get(handle).is_some_and(|it| it.number.is_none()))
             .map(Handle::index)
+            .or_else(|| self.regions_by_number.first(index_key(bits)))
     }
 
     /// Checks a peer's operation, and gives its region and range.

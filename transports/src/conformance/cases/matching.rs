@@ -163,3 +163,51 @@ pub fn cancelled_receive_takes_nothing_and_a_matched_one_is_too_late<T: Tested>(
         },
     );
 }
+
+pub fn tag_spaces_never_match_each_other<T: Tested>(stage: Stage<T>) {
+    // Enough messages for both sides of the matcher to build their indices.
+    let messages = |party: &Party<T>| {
+        let lengths = [4, party.info().eager_limit, party.long(), 0];
+        (0..12).map(move |number| (number, [0, 1, 255][number % 3], lengths[number % 4]))
+    };
+    stage.pair(
+        |a, _| {
+            for synchronous in [false, true] {
+                a.meet();
+                let sends = messages(a).map(|(number, space, len)| {
+                    let tag = Tag::new(7).space(space).extra(number as u64);
+                    let tag = if synchronous { tag.synchronous() } else { tag };
+                    a.post_buffer(tag, pattern(7, len))
+                });
+                let sends = sends.collect();
+                a.post_active(1, 0).done(a);
+                a.all_done(sends);
+            }
+        },
+        |b, peer| {
+            for expected in [true, false] {
+                if !expected {
+                    b.meet();
+                    b.expect_active(1, 0);
+                }
+                let mut order: Vec<_> = messages(b).collect();
+                order.sort_by_key(|&(_, space, _)| !space);
+                let mut receives = Vec::new();
+                for (number, space, len) in order {
+                    let any = Match::ANY.space(space);
+                    let wanted = if number % 2 == 0 { any } else { any.from(peer) };
+                    receives.push((b.post_receive(wanted, len), number, len));
+                }
+                if expected {
+                    b.meet();
+                    b.expect_active(1, 0);
+                }
+                for (receive, number, len) in receives {
+                    let received = receive.done(b);
+                    assert_eq!(received.extra, number as u64);
+                    assert_pattern(received.data(), 7, len);
+                }
+            }
+        },
+    );
+}

@@ -290,3 +290,62 @@ pub fn many_regions_are_in_use_at_once<T: Tested>(stage: Stage<T>) {
         },
     );
 }
+
+pub fn numbered_region_is_reached_by_its_number_until_it_ends<T: Tested>(stage: Stage<T>) {
+    stage.pair(
+        |a, _| {
+            let key = Key::numbered(a.info().peer.unwrap(), 0);
+            for seed in [1, 2] {
+                a.meet();
+                assert_pattern(a.post_get(&key, 0, 16).done(a).data(), seed, 16);
+                assert_eq!(a.post_get(&key, 1, 16).status(a), Err(Error::OutOfBounds));
+                a.meet();
+            }
+            a.meet();
+            assert_eq!(a.post_get(&key, 0, 1).status(a), Err(Error::StaleKey));
+            a.meet();
+        },
+        |b, _| {
+            for seed in [1, 2] {
+                let region = b.register_as(0, pattern(seed, 16), Access::READ).unwrap();
+                let twin = b.register_as(0, Buffer::zeroed(8), Access::READ);
+                assert!(matches!(twin.unwrap_err().error, Error::Invalid(_)));
+                b.meet();
+                b.close_region(region);
+            }
+            b.meet();
+            b.meet();
+        },
+    );
+}
+
+pub fn confirmation_reports_its_own_puts_and_passes_a_long_message<T: Tested>(stage: Stage<T>) {
+    stage.pair(
+        |a, peer| {
+            let owner = a.info().peer.unwrap();
+            a.meet();
+            let send = a.post_tagged(1, a.long()).pending();
+            let confirmations = [5, 6, 5].map(|number| {
+                let put = a.post_put(&Key::numbered(owner, number), 0, pattern(number, 8));
+                (put, a.confirm(peer))
+            });
+            let statuses = confirmations.map(|(put, confirmation)| {
+                put.done(a);
+                confirmation.status(a)
+            });
+            assert_eq!(statuses, [Ok(()), Err(Error::StaleKey), Ok(())]);
+            a.meet();
+            send.done(a);
+            assert_eq!(a.flushed(), Err(Error::StaleKey));
+            a.meet();
+        },
+        |b, _| {
+            let region = b.register_as(5, Buffer::zeroed(8), Access::WRITE).unwrap();
+            b.meet();
+            b.meet();
+            assert_pattern(&b.peek(region, 0, 8), 5, 8);
+            b.expect_tagged(1, b.long());
+            b.close_region(region);
+        },
+    );
+}
