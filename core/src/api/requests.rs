@@ -1,13 +1,21 @@
 //! What a program can do with a request.
 
 use crate::{
-    Completion, Context, Endpoint, Error, Request, Resource,
+    Completion, Context, Endpoint, Envelope, Error, Match, Request, Resource,
     engine::{
         Lane,
         operation::{Delivery, Operation, Stage},
     },
     transport::Transport,
 };
+
+impl Match {
+    /// Whether a receive with this pattern would take a message from `source` with this tag.
+    #[inline]
+    pub fn accepts(&self, source: Endpoint, tag: u64) -> bool {
+        (self.tag ^ tag) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
+    }
+}
 
 impl<T: Transport> Context<T> {
     /// Takes a request's completion if it has one, so that no handler sees it. Makes no progress.
@@ -27,6 +35,28 @@ impl<T: Transport> Context<T> {
     pub fn cancel(&mut self, request: Request) -> Result<(), Error> {
         self.request(request)?;
         self.cancel_request(request.0.index())
+    }
+
+    /// Describes the tagged message that a receive has matched, whose data may still be on its way.
+    /// It means nothing for any other kind of request.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let receiving = worker.recv_tagged(Match::ANY, Buffer::zeroed(8))?.request().unwrap();
+    /// assert_eq!(worker.matched(receiving)?, None);
+    /// let sending = worker.send_tagged(peer, Tag::new(7).synchronous(), Buffer::zeroed(4))?;
+    /// worker.wait_for(&mut Hold, sending, patience)?.checked()?;
+    /// let envelope = worker.matched(receiving)?.unwrap();
+    /// assert_eq!((envelope.source, envelope.tag, envelope.len), (peer, 7, 4));
+    /// assert!(Match::tag(7).from(peer).accepts(peer, 7) && !Match::tag(8).accepts(peer, 7));
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
+    pub fn matched(&self, receive: Request) -> Result<Option<Envelope>, Error> {
+        let Operation { stage, endpoint, words: [tag, extra], len, error, .. } =
+            *self.request(receive)?;
+        // A receive that ended unmatched has an error, and never learned a length.
+        let is_matched = stage != Stage::Unmatched && (error.is_none() || len != 0);
+        Ok(endpoint.filter(|_| is_matched).map(|source| Envelope { source, tag, extra, len }))
     }
 
     /// Drops a request's completion and, when it ends, its buffer. The operation goes on.
