@@ -13,12 +13,15 @@
 //! | Use borrowed memory | [`Worker::scope`] |
 //! | Sleep | [`Worker::wait`], [`Worker::arm`] |
 //! | Work from other threads | [`Poster`], [`Waker`], [`SharedWorker`] |
+//! | Use `async` and `await` | The module `futures`, with the feature `futures` or `tokio` |
 //!
 //! The repository's `docs/guide.md` walks through each.
 
 mod common;
 #[cfg(feature = "conformance")]
 pub mod conformance;
+#[cfg(feature = "futures")]
+pub mod futures;
 mod loopback;
 mod mux;
 mod net;
@@ -67,6 +70,8 @@ mod samples {
     struct Readme;
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../../docs/async.md")]
+    struct Async;
     #[doc = include_str!("../../docs/troubleshooting.md")]
     struct Troubleshooting;
     #[doc = include_str!("../tests/compile_fail.md")]
