@@ -12,14 +12,14 @@ use arrayvec::ArrayVec;
 use super::device::Device;
 use super::handle::{Handle, check, never_block};
 use super::sys::*;
-use crate::{Errno, Error, Result};
+use crate::{Errno, Error, Result, with_stdio_reserved};
 
 /// Where a device reports the requests that it has finished. One that overflows is lost, so its
 /// user must never have more requests under way than it has entries.
 pub struct CompletionQueue {
     pub(super) handle: Handle<ibv_cq>,
     channel: Handle<ibv_comp_channel>,
-    device: Arc<Device>,
+    pub(super) device: Arc<Device>,
 }
 
 /// One finished request. After a failure only `id`, `status` and `queue_pair` mean anything.
@@ -49,9 +49,10 @@ impl CompletionQueue {
         let (verbs, context) = (device.verbs, device.context.raw());
         // SAFETY: the context outlives the channel, and the channel the queue.
         let queue = unsafe {
-            let channel = (verbs.ibv_create_comp_channel)(context);
+            let channel = || with_stdio_reserved(|| (verbs.ibv_create_comp_channel)(context));
             let channel = Handle::new(channel, verbs.ibv_destroy_comp_channel, ACTION)?;
-            let queue = (verbs.ibv_create_cq)(context, entries, ptr::null_mut(), channel.raw(), 0);
+            let queue =
+                || (verbs.ibv_create_cq)(context, entries, ptr::null_mut(), channel.raw(), 0);
             let handle = Handle::new(queue, verbs.ibv_destroy_cq, ACTION)?;
             Self { handle, channel, device: device.clone() }
         };
@@ -64,14 +65,14 @@ impl CompletionQueue {
     pub fn poll<const N: usize>(&self, batch: &mut ArrayVec<Completion, N>) -> Result<()> {
         batch.clear();
         // SAFETY: the queue and its context are alive, and the provider fills as many entries as
-        // it returns, at most `N`. It skips the fields that do not apply, so all are zeroed first.
+        // it returns. It skips the fields that do not apply, so all are zeroed first.
         unsafe {
             batch.as_mut_ptr().write_bytes(0, N);
             let poll = (*self.device.context.raw()).poll_cq;
             let entries = batch.as_mut_ptr().cast();
             let found = poll.map_or(-1, |poll| poll(self.handle.raw(), N as i32, entries));
             let failed = Error::System { action: "poll the RDMA device", errno: Errno::IO };
-            batch.set_len(usize::try_from(found).map_err(|_| failed)?);
+            batch.set_len(usize::try_from(found).ok().filter(|&found| found <= N).ok_or(failed)?);
         }
         Ok(())
     }

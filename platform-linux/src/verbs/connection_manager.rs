@@ -5,20 +5,21 @@
 
 #![allow(unsafe_code)]
 
+use std::ffi::c_int;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use arrayvec::ArrayVec;
 use rustix::net::SocketAddrAny;
 
 use super::device::name_of;
-use super::handle::{Handle, check, never_block};
+use super::handle::{Handle, check, never_block, require};
 use super::library::{Manager, Missing};
 use super::queue::{NOT_READY_RETRIES, Path, RETRIES};
 use super::sys::*;
-use crate::Result;
+use crate::{Result, with_stdio_reserved};
 
 const RESOLVE_TIMEOUT_MS: i32 = 2000;
 /// The kernel's default upper limit.
@@ -29,9 +30,12 @@ pub struct EventChannel {
     channel: NonNull<rdma_event_channel>,
     service: Service,
     manager: &'static Manager,
+    /// Taking an event reads and writes its identifier, which another thread may own. So that, and
+    /// each use of an identifier, holds this lock.
+    identifiers: Mutex<()>,
 }
 
-// SAFETY: librdmacm is thread-safe.
+// SAFETY: librdmacm is thread-safe, except for the fields that `identifiers` guards.
 unsafe impl Send for EventChannel {}
 // SAFETY: as above.
 unsafe impl Sync for EventChannel {}
@@ -111,15 +115,20 @@ impl EventChannel {
             "/dev/infiniband/rdma_cm cannot be opened (load rdma_ucm, and check `ulimit -n`)",
         );
         // SAFETY: the call has no preconditions.
-        let channel = NonNull::new(unsafe { (manager.rdma_create_event_channel)() });
-        let channel = Self { channel: channel.ok_or(missing)?, service, manager };
+        let create = || NonNull::new(unsafe { (manager.rdma_create_event_channel)() });
+        let channel = with_stdio_reserved(create).ok_or(missing)?;
+        let channel = Self { channel, service, manager, identifiers: Mutex::new(()) };
         never_block(channel.as_fd()).map_err(|_| missing)?;
         Ok(Arc::new(channel))
     }
 
+    fn lock(&self) -> MutexGuard<'_, ()> {
+        self.identifiers.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     /// The next event.
     pub fn next_event(self: &Arc<Self>) -> Option<ConnectionEvent> {
-        let mut event = ptr::null_mut();
+        let (_guard, mut event) = (self.lock(), ptr::null_mut());
         // SAFETY: an event, its private data and its identifiers are valid until it is
         // acknowledged. The identifier of a request is new, and the caller's to destroy.
         unsafe {
@@ -214,43 +223,61 @@ impl ConnectionId {
     /// `id` belongs to `channel`, and has no other owner.
     unsafe fn own(channel: &Arc<EventChannel>, id: *mut rdma_cm_id) -> Result<Self> {
         // SAFETY: the caller's promise.
-        let handle = unsafe { Handle::new(id, channel.manager.rdma_destroy_id, Self::CREATE)? };
+        let handle = unsafe { Handle::new(|| id, channel.manager.rdma_destroy_id, Self::CREATE)? };
         Ok(Self { handle, channel: channel.clone() })
+    }
+
+    /// Runs `call` with the library and the live identifier, which no event changes meanwhile.
+    fn with<R>(&self, call: impl FnOnce(&Manager, *mut rdma_cm_id) -> R) -> R {
+        let _guard = self.channel.lock();
+        call(self.channel.manager, self.handle.raw())
+    }
+
+    /// Like `with`, for a call that reads the identifier's device without checking that it has one.
+    fn with_device(
+        &self,
+        action: &'static str,
+        call: impl FnOnce(&Manager, *mut rdma_cm_id) -> c_int,
+    ) -> Result<()> {
+        self.with(|manager, id| {
+            // SAFETY: the identifier is alive.
+            require(!unsafe { (*id).verbs }.is_null(), action)?;
+            check(call(manager, id), action)
+        })
     }
 
     /// Changes the token of later events.
     pub fn set_token(&mut self, token: usize) {
         // SAFETY: the identifier is alive, and the field is its user's.
-        unsafe { (*self.handle.raw()).context = token };
+        self.with(|_, id| unsafe { (*id).context = token });
     }
 
     /// The name and port of the device that it is bound to, if any.
     pub fn device(&self) -> Option<(String, u8)> {
         // SAFETY: the identifier is alive, and keeps its context open.
-        unsafe {
-            let rdma_cm_id { verbs, port_num, .. } = *self.handle.raw();
+        self.with(|_, id| unsafe {
+            let rdma_cm_id { verbs, port_num, .. } = *id;
             (!verbs.is_null()).then(|| (name_of((*verbs).device), port_num))
-        }
+        })
     }
 
     /// Takes a local address, and returns it with the real port.
-    pub fn bind(&mut self, address: SocketAddr) -> Result<SocketAddr> {
-        let (id, wanted) = (self.handle.raw(), SocketAddrAny::from(address));
+    pub fn bind(&mut self, mut address: SocketAddr) -> Result<SocketAddr> {
+        let wanted = SocketAddrAny::from(address);
         // SAFETY: the identifier is alive. Both families keep the port in the same place.
-        let port = unsafe {
-            let status = (self.channel.manager.rdma_bind_addr)(id, wanted.as_ptr().cast());
-            check(status, "bind an RDMA address")?;
-            (*(&raw const (*id).source).cast::<libc::sockaddr_in>()).sin_port
+        let bind = |manager: &Manager, id| unsafe {
+            check((manager.rdma_bind_addr)(id, wanted.as_ptr().cast()), "bind an RDMA address")?;
+            Ok((*(&raw const (*id).source).cast::<libc::sockaddr_in>()).sin_port)
         };
-        let mut bound = address;
-        bound.set_port(u16::from_be(port));
-        Ok(bound)
+        // The library opens a device when it first binds to it.
+        address.set_port(u16::from_be(with_stdio_reserved(|| self.with(bind))?));
+        Ok(address)
     }
 
     /// Starts to take requests.
     pub fn listen(&mut self) -> Result<()> {
         // SAFETY: the identifier is alive.
-        let status = unsafe { (self.channel.manager.rdma_listen)(self.handle.raw(), BACKLOG) };
+        let status = self.with(|manager, id| unsafe { (manager.rdma_listen)(id, BACKLOG) });
         check(status, "listen on an RDMA address")
     }
 
@@ -262,48 +289,52 @@ impl ConnectionId {
             SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, 0).into(),
         };
         let [source, peer] = [source, peer].map(SocketAddrAny::from);
-        let (resolve, id) = (self.channel.manager.rdma_resolve_addr, self.handle.raw());
+        let (source, peer) = (source.as_ptr().cast(), peer.as_ptr().cast());
         // SAFETY: the identifier is alive, and both are whole socket addresses.
-        let status = unsafe {
-            resolve(id, source.as_ptr().cast(), peer.as_ptr().cast(), RESOLVE_TIMEOUT_MS)
-        };
+        let status = self.with(|manager, id| unsafe {
+            (manager.rdma_resolve_addr)(id, source, peer, RESOLVE_TIMEOUT_MS)
+        });
         check(status, "resolve an RDMA address")
     }
 
     /// Starts to look for a path, once the address is resolved.
     pub fn resolve_route(&mut self) -> Result<()> {
-        let resolve = self.channel.manager.rdma_resolve_route;
-        // SAFETY: the identifier is alive.
-        check(unsafe { resolve(self.handle.raw(), RESOLVE_TIMEOUT_MS) }, "resolve an RDMA route")
+        // SAFETY: the identifier is alive, and has a device.
+        self.with_device("resolve an RDMA route", |manager, id| unsafe {
+            (manager.rdma_resolve_route)(id, RESOLVE_TIMEOUT_MS)
+        })
     }
 
     /// Sends a request, once the route is resolved.
     pub fn connect(&mut self, parameters: Parameters<'_>) -> Result<()> {
-        let connect = self.channel.manager.rdma_connect;
-        // SAFETY: the identifier is alive, and the private data is copied during the call.
-        check(unsafe { connect(self.handle.raw(), &mut parameters.encode()) }, "connect by rdma_cm")
+        // SAFETY: the identifier is alive and has a device. The private data is copied in the call.
+        self.with_device("connect by rdma_cm", |manager, id| unsafe {
+            (manager.rdma_connect)(id, &mut parameters.encode())
+        })
     }
 
     /// Consents to the request that made this identifier.
     pub fn accept(&mut self, parameters: Parameters<'_>) -> Result<()> {
-        let accept = self.channel.manager.rdma_accept;
         // SAFETY: as in `connect`.
-        check(unsafe { accept(self.handle.raw(), &mut parameters.encode()) }, "accept by rdma_cm")
+        self.with_device("accept by rdma_cm", |manager, id| unsafe {
+            (manager.rdma_accept)(id, &mut parameters.encode())
+        })
     }
 
     /// Refuses the request that made this identifier.
     pub fn reject(&mut self, private_data: &[u8]) -> Result<()> {
-        let (reject, id) = (self.channel.manager.rdma_reject, self.handle.raw());
         // SAFETY: as in `connect`.
-        let status = unsafe { reject(id, private_data.as_ptr(), length(private_data)) };
-        check(status, "reject by rdma_cm")
+        self.with_device("reject by rdma_cm", |manager, id| unsafe {
+            (manager.rdma_reject)(id, private_data.as_ptr(), length(private_data))
+        })
     }
 
     /// Confirms a [`Happening::Response`].
     pub fn establish(&mut self) -> Result<()> {
-        let establish = self.channel.manager.rdma_establish;
-        // SAFETY: the identifier is alive.
-        check(unsafe { establish(self.handle.raw()) }, "confirm an RDMA connection")
+        // SAFETY: the identifier is alive, and has a device.
+        self.with_device("confirm an RDMA connection", |manager, id| unsafe {
+            (manager.rdma_establish)(id)
+        })
     }
 
     /// The way back to whoever made the reliable request that made this identifier.
@@ -314,10 +345,11 @@ impl ConnectionId {
     /// The attributes, and their mask, with which a queue pair should enter `qp_state`.
     pub(super) fn attributes(&self, qp_state: u32) -> Result<(ibv_qp_attr, u32)> {
         let (mut attributes, mut mask) = (ibv_qp_attr { qp_state, ..Zeroed::ZERO }, 0);
-        let fill = self.channel.manager.rdma_init_qp_attr;
-        // SAFETY: the identifier is alive.
-        let status = unsafe { fill(self.handle.raw(), &mut attributes, &mut mask) };
-        check(status, "read an RDMA connection's path").map(|()| (attributes, mask))
+        // SAFETY: the identifier is alive, and has a device.
+        self.with_device("read an RDMA connection's path", |manager, id| unsafe {
+            (manager.rdma_init_qp_attr)(id, &mut attributes, &mut mask)
+        })?;
+        Ok((attributes, mask))
     }
 }
 

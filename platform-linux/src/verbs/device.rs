@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::handle::{Handle, check, never_block};
 use super::library::{Missing, Verbs};
 use super::sys::*;
-use crate::Result;
+use crate::{Result, with_stdio_reserved};
 
 /// An open device. Each has its own context, and so its own asynchronous events.
 pub struct Device {
@@ -67,7 +67,7 @@ pub struct Port {
     pub ethernet: bool,
     /// Whether every packet needs a global route header, and so a GID. RoCE always does.
     pub needs_gid: bool,
-    /// Its address in an InfiniBand subnet.
+    /// Its address in an InfiniBand subnet; zero on RoCE.
     pub lid: u16,
     /// The payload of one packet.
     pub mtu_bytes: usize,
@@ -139,7 +139,9 @@ impl Device {
         };
         let missing = match (count, opened.len()) {
             (0, _) => absent,
-            (_, 0) => Missing("no RDMA device is InfiniBand or RoCE (iWARP is not supported)"),
+            (_, 0) => {
+                Missing("no RDMA device is InfiniBand or RoCE (iWARP and EFA are not supported)")
+            }
             _ => Missing(
                 "no RDMA device can be opened (check access to /dev/infiniband, and `ulimit -n`)",
             ),
@@ -155,7 +157,7 @@ impl Device {
         let mut found = ibv_device_attr::ZERO;
         // SAFETY: the caller's promise, and each call gets what the one before it made.
         let (context, name) = unsafe {
-            let context = (verbs.ibv_open_device)(device);
+            let context = || with_stdio_reserved(|| (verbs.ibv_open_device)(device));
             let context = Handle::new(context, verbs.ibv_close_device, "open the RDMA device")?;
             check((verbs.ibv_query_device)(context.raw(), &mut found), "query the RDMA device")?;
             (context, name_of(device))
@@ -208,7 +210,8 @@ impl Device {
             active: found.state == IBV_PORT_ACTIVE,
             ethernet,
             needs_gid: ethernet || u32::from(found.flags) & IBV_QPF_GRH_REQUIRED != 0,
-            lid: found.lid,
+            // irdma reports 1 on RoCE, where a LID means nothing.
+            lid: if ethernet { 0 } else { found.lid },
             mtu_bytes: 128 << found.active_mtu.clamp(IBV_MTU_256, IBV_MTU_4096),
             message_bytes: found.max_msg_sz as usize,
             gids: indices.filter_map(|index| self.gid(number, index)).collect(),

@@ -24,17 +24,20 @@ unsafe impl<T> Send for Handle<T> {}
 unsafe impl<T> Sync for Handle<T> {}
 
 impl<T> Handle<T> {
-    /// Takes what a constructor has just returned: an object, or null with `errno` set.
+    /// Runs a constructor, which gives an object or null. Some providers fail without setting
+    /// `errno`, which then reads as "invalid argument".
     ///
     /// # Safety
     ///
     /// `destroy` is the object's destructor, and nothing else calls it.
     pub(super) unsafe fn new(
-        object: *mut T,
+        create: impl FnOnce() -> *mut T,
         destroy: Destroy<T>,
         action: &'static str,
     ) -> Result<Self> {
-        let object = NonNull::new(object).ok_or_else(|| Error::during(action)(last_errno()))?;
+        // SAFETY: this is the thread's own `errno`.
+        unsafe { libc::__errno_location().write(0) };
+        let object = NonNull::new(create()).ok_or_else(|| Error::during(action)(last_errno()))?;
         Ok(Self { object, destroy, creator: std::process::id() })
     }
 
@@ -62,6 +65,11 @@ pub(super) fn check(status: c_int, action: &'static str) -> Result<()> {
         1..4096 => Err(Error::System { action, errno: Errno::from_raw_os_error(status) }),
         _ => Err(Error::System { action, errno: last_errno() }),
     }
+}
+
+/// Refuses a call that would crash the library, which does not check what it is given.
+pub(super) fn require(holds: bool, action: &'static str) -> Result<()> {
+    check(if holds { 0 } else { libc::EINVAL }, action)
 }
 
 /// The libraries' descriptors block unless they are told not to.

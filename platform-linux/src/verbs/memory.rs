@@ -47,7 +47,7 @@ impl ProtectionDomain {
     pub fn new(device: &Arc<Device>) -> Result<Arc<Self>> {
         // SAFETY: the context is open, and outlives the domain.
         let handle = unsafe {
-            let domain = (device.verbs.ibv_alloc_pd)(device.context.raw());
+            let domain = || (device.verbs.ibv_alloc_pd)(device.context.raw());
             Handle::new(domain, device.verbs.ibv_dealloc_pd, "create an RDMA protection domain")?
         };
         Ok(Arc::new(Self { handle, device: device.clone() }))
@@ -74,7 +74,7 @@ impl MemoryRegion {
         // SAFETY: the caller's promise; the kernel checks that the range is mapped.
         let made = unsafe {
             let region =
-                (verbs.ibv_reg_mr)(domain.handle.raw(), start, memory.len(), rights.bits());
+                || (verbs.ibv_reg_mr)(domain.handle.raw(), start, memory.len(), rights.bits());
             Handle::new(region, verbs.ibv_dereg_mr, "register memory with the RDMA device")
         };
         match made {

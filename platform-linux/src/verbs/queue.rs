@@ -11,11 +11,11 @@ use arrayvec::ArrayVec;
 use super::completion::{Completion, CompletionQueue};
 use super::connection_manager::ConnectionId;
 use super::device::{Atomicity, Gid, Port, gid_address, gid_words};
-use super::handle::{Handle, check};
+use super::handle::{Handle, check, require};
 use super::memory::{ProtectionDomain, Segment};
 use super::sys::*;
 use super::work::Work;
-use crate::{Errno, Result};
+use crate::Result;
 
 /// A received datagram starts this far into its buffer, whether it had a route header or not.
 pub const GRH_BYTES: usize = size_of::<ibv_grh>();
@@ -28,6 +28,9 @@ pub(super) const RETRIES: u8 = 6;
 pub(super) const NOT_READY_RETRIES: u8 = 7;
 /// The code for 0.64 ms, which a sender waits after "receiver not ready". rdma_cm's is 655 ms.
 const NOT_READY_DELAY: u8 = 12;
+
+/// By how much the inline size is lowered each time that it is refused.
+const INLINE_STEP_BYTES: u32 = 32;
 
 /// Receive buffers that any number of queue pairs draw on.
 pub struct SharedReceiveQueue {
@@ -42,7 +45,7 @@ impl SharedReceiveQueue {
         let mut wanted = ibv_srq_init_attr { max_wr: depth, max_sge: 1, ..Zeroed::ZERO };
         // SAFETY: the domain outlives the queue.
         let handle = unsafe {
-            let queue = (verbs.ibv_create_srq)(domain.handle.raw(), &mut wanted);
+            let queue = || (verbs.ibv_create_srq)(domain.handle.raw(), &mut wanted);
             Handle::new(queue, verbs.ibv_destroy_srq, "create an RDMA receive queue")?
         };
         Ok(Arc::new(Self { handle, domain: domain.clone() }))
@@ -127,7 +130,7 @@ impl AddressHandle {
         let verbs = domain.device.verbs;
         // SAFETY: the domain outlives the handle.
         let handle = unsafe {
-            let address = (verbs.ibv_create_ah)(domain.handle.raw(), &mut path.0);
+            let address = || (verbs.ibv_create_ah)(domain.handle.raw(), &mut path.0);
             Handle::new(address, verbs.ibv_destroy_ah, "resolve an RDMA peer's address")?
         };
         Ok(Self { handle, _domain: domain.clone() })
@@ -166,7 +169,7 @@ pub struct QueuePair {
 
 impl QueuePair {
     /// One end of a reliable connection, not yet connected. `completions` are for its sends and
-    /// its receives. It may get less inline room than `wanted`.
+    /// its receives, on the same [`Device`](super::Device) as `receive_queue`. It may get less inline room than `wanted`.
     pub fn reliable(
         receive_queue: &Arc<SharedReceiveQueue>,
         completions: [&Arc<CompletionQueue>; 2],
@@ -196,8 +199,11 @@ impl QueuePair {
         completions: [&Arc<CompletionQueue>; 2],
         mut wanted: Capacity,
     ) -> Result<Self> {
+        const ACTION: &str = "create an RDMA queue pair";
         let domain = &receive_queue.domain;
         let verbs = domain.device.verbs;
+        // A provider takes each queue for one of its own.
+        require(completions.iter().all(|it| Arc::ptr_eq(&it.device, &domain.device)), ACTION)?;
         loop {
             let mut attributes = ibv_qp_init_attr {
                 send_cq: completions[0].handle.raw(),
@@ -211,13 +217,15 @@ impl QueuePair {
             attributes.cap.max_inline_data = wanted.inline_bytes;
             // SAFETY: the domain and the three queues outlive the pair.
             let made = unsafe {
-                let pair = (verbs.ibv_create_qp)(domain.handle.raw(), &mut attributes);
-                Handle::new(pair, verbs.ibv_destroy_qp, "create an RDMA queue pair")
+                let pair = || (verbs.ibv_create_qp)(domain.handle.raw(), &mut attributes);
+                Handle::new(pair, verbs.ibv_destroy_qp, ACTION)
             };
             match made {
-                // No query gives a device's inline limit, so it is found by trying.
-                Err(error) if error.errno() == Errno::INVAL && wanted.inline_bytes > 0 => {
-                    wanted.inline_bytes /= 2;
+                // No query gives a device's inline limit, so it is found by trying. Providers
+                // differ in how they refuse: bnxt_re, above 96 bytes, sets no `errno` at all.
+                Err(_) if wanted.inline_bytes > 0 => {
+                    wanted.inline_bytes =
+                        wanted.inline_bytes.min(1024).saturating_sub(INLINE_STEP_BYTES);
                 }
                 made => {
                     wanted.inline_bytes = wanted.inline_bytes.min(attributes.cap.max_inline_data);

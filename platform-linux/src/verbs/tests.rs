@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use arrayvec::ArrayVec;
 
 use super::*;
-use crate::{Mapping, wait_readable};
+use crate::{Errno, Mapping, wait_readable};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const CAPACITY: Capacity = Capacity { depth: 4, segments: 1, inline_bytes: 64 };
@@ -163,4 +163,25 @@ fn forked_child_that_drops_its_copy_leaves_the_parent_working() {
         Status::Success
     );
     assert_eq!(bench.read::<u64>(0), 3);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn completion_queue_of_another_context_is_refused() {
+    let (own, other) = (Bench::new(), Bench::new());
+    let made =
+        QueuePair::reliable(&own.receive_queue, [&own.completions, &other.completions], CAPACITY);
+    assert_eq!(made.err().map(|error| error.errno()), Some(Errno::INVAL));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn identifier_without_a_device_refuses_what_needs_one() {
+    let mut id = ConnectionId::new(&EventChannel::new(Service::Reliable).unwrap(), 0).unwrap();
+    let parameters = Parameters { reads_initiated: 1, reads_served: 1, ..Parameters::default() };
+    for result in
+        [id.resolve_route(), id.connect(parameters), id.accept(parameters), id.establish()]
+    {
+        assert_eq!(result.unwrap_err().errno(), Errno::INVAL);
+    }
 }

@@ -8,7 +8,7 @@ pub struct RdmaCounters {
     pub inline_sends: u64,
     /// Frames or datagrams that were copied into a registered buffer.
     pub copied_sends: u64,
-    /// Frames that `rc` sent straight from a registered region.
+    /// Frames that `rc` sent straight from registered memory.
     pub zero_copy_sends: u64,
     /// RDMA writes for puts.
     pub writes: u64,
@@ -38,4 +38,6 @@ pub struct RdmaCounters {
     pub queue_leases: u64,
     /// Times that an endpoint had to wait for one.
     pub queue_waits: u64,
+    /// Registrations of a whole segment of `allocate_shared` memory, each of which lasts.
+    pub segment_registrations: u64,
 }

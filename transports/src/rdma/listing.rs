@@ -6,7 +6,7 @@ use spinwire_core::Error;
 use spinwire_linux::Shortage;
 use spinwire_linux::verbs::{Atomicity, Device, Gid, GidKind, Port};
 
-use super::site::unavailable;
+use super::port::unavailable;
 
 /// An InfiniBand or RoCE device.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ pub struct RdmaPort {
     pub active: bool,
     /// `"InfiniBand"` or `"Ethernet"`.
     pub link_layer: &'static str,
-    /// Its address in an InfiniBand subnet.
+    /// Its address in an InfiniBand subnet; zero on RoCE.
     pub lid: u16,
     /// The payload of one packet.
     pub mtu_bytes: usize,

@@ -1,22 +1,22 @@
 //! What `rc` and `ud` share: the choice of a port, registered buffers, and rdma_cm listeners.
 
+mod acceptor;
 mod buffers;
 mod counters;
-mod doors;
-mod fabric;
 mod listing;
+mod port;
+mod queues;
 pub(crate) mod rc;
-mod site;
 #[cfg(test)]
 mod tests;
 pub(crate) mod ud;
 
+pub(crate) use acceptor::{Acceptor, ConnectRequest};
 pub(crate) use buffers::Buffers;
 pub use counters::RdmaCounters;
-pub(crate) use doors::{Doors, Knock};
-pub(crate) use fabric::{Batch, Fabric, Shape, Source};
 pub use listing::{RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_lockable_bytes};
-pub(crate) use site::Site;
+pub(crate) use port::DevicePort;
+pub(crate) use queues::{Batch, QueueSizes, SharedQueues, VerbsEvent};
 use spinwire_core::Error;
 use spinwire_linux::Errno;
 

@@ -27,9 +27,9 @@ struct Side<T> {
 }
 
 impl<T: Member> Side<T> {
-    fn new() -> Self {
+    fn new(timeout: Duration) -> Self {
         let mut settings = Settings::new(WorkerId::new(1), 64);
-        settings.tcp_timeout = Duration::from_secs(4);
+        settings.tcp_timeout = timeout;
         let deadline = Instant::now() + Duration::from_secs(30);
         let transport = T::open(&settings).unwrap();
         Self { transport, bodies: Vec::new(), events: Vec::new(), accepted: 0, deadline }
@@ -88,7 +88,9 @@ struct Pair<T> {
 impl<T: Member> Pair<T> {
     /// Connects `links` links, each as far as the server's answer.
     fn answered(links: u32, answer: Greeting) -> Self {
-        let mut pair = Self { client: Side::new(), server: Side::new() };
+        // The tests with several links count requests, so no keepalive may be among them.
+        let timeout = Duration::from_secs(if links == 1 { 4 } else { 400 });
+        let mut pair = Self { client: Side::new(timeout), server: Side::new(timeout) };
         let name = pair.server.transport.listen(3, &"127.0.0.1:0".parse().unwrap()).unwrap();
         for link in (0..links).map(LinkId) {
             pair.client.transport.connect(link, &Target::Listener(name), 0).unwrap();
@@ -132,8 +134,17 @@ fn frames_arrive_in_order_and_before_the_close<T: Member>() {
     }
     pair.until(|pair| pair.server.bodies.len() == 600);
     assert!(pair.server.bodies.iter().cloned().eq((0..600).map(body)));
-    pair.client.transport.send(LINK, HEADER, b"last", false).unwrap();
-    std::thread::sleep(Duration::from_millis(200));
+    while !pair.server.transport.arm() {
+        pair.server.pass();
+    }
+    pair.client.pass();
+    while pair.client.transport.send(LINK, HEADER, b"last", false).is_err() {
+        pair.client.pass();
+    }
+    // The frame has reached the server, which has yet to take it, once the server cannot sleep.
+    while pair.server.transport.arm() {
+        pair.client.pass();
+    }
     pair.client.transport.close(LINK);
     assert_eq!(pair.server.failure(), Error::PeerLost);
     assert_eq!(pair.server.bodies[600..], [b"last"]);
@@ -178,23 +189,21 @@ fn link_without_credit_is_refused_until_a_grant() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn full_completion_queue_refuses_every_link_and_loses_nothing() {
-    let mut pair = Pair::<Rc>::answered(34, Greeting::Accept);
-    let mut sends = (0..34).flat_map(|link| [LinkId(link); 64]);
-    let mut sent = 0;
-    // A link may refuse sooner, if a probe has a place in its send queue.
-    assert!(sends.any(|link| {
-        let outcome = pair.client.transport.send(link, HEADER, &[], false);
-        sent += usize::from(outcome.is_ok());
-        // The last third of these finds the server's buffers used up, and meets "receiver not ready".
-        // With every link retrying at once, an emulated device would drop packets until one failed.
-        while sent % 384 == 0 && pair.server.bodies.len() < sent {
-            pair.server.pass();
-        }
-        outcome == Err(Refusal::Transport)
-    }));
+fn stalled_links_share_the_completion_queue_and_lose_nothing_when_it_is_full() {
+    let mut pair = Pair::<Rc>::answered(36, Greeting::Accept);
+    pair.client.transport.limit_outstanding(256);
+    // No completion is polled meanwhile, as if every peer had stalled.
+    let mut fill = |link| {
+        let mut send = || pair.client.transport.send(LinkId(link), HEADER, &[], false);
+        (0..).find_map(|sent| Some((sent, send().err()?))).unwrap()
+    };
+    let outcomes: Vec<(usize, Refusal)> = (0..36).map(&mut fill).collect();
+    // Two links take half the queue, and each further one only its small share of the rest.
+    assert!(outcomes[3..30].iter().all(|&it| it == (4, Refusal::Link)), "{outcomes:?}");
+    let sent = outcomes.iter().map(|outcome| outcome.0).sum();
+    assert_eq!(outcomes[35], (0, Refusal::Transport));
     pair.until(|pair| pair.server.bodies.len() == sent);
-    assert_eq!(pair.client.transport.send(LinkId(33), HEADER, &[], false), Ok(()));
+    assert_eq!(pair.client.transport.send(LinkId(35), HEADER, &[], false), Ok(()));
 }
 
 /// Registers memory that is never freed as the server's region 0.
@@ -295,13 +304,16 @@ fn memory_is_untouched_once_close_has_returned() {
     }
     pair.client.transport.close(LINK);
     destinations.iter_mut().for_each(|destination| destination.fill(2));
-    std::thread::sleep(Duration::from_millis(300));
+    // A queue pair that is destroyed can write nothing more.
+    while pair.client.transport.leftovers() != (0, 0) {
+        pair.client.pass();
+    }
     assert!(std::hint::black_box(destinations) == vec![vec![2; 1 << 20]; 4]);
 }
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn probes_spare_a_paused_peer_and_find_one_whose_device_is_silent() {
+fn keepalives_spare_a_paused_peer_and_find_one_whose_device_is_silent() {
     let Pair { mut client, mut server } = Pair::<Rc>::new();
     let start = Instant::now();
     while start.elapsed() < Duration::from_millis(4500) {
@@ -309,6 +321,54 @@ fn probes_spare_a_paused_peer_and_find_one_whose_device_is_silent() {
         client.pass();
     }
     assert_eq!(client.events, []);
-    server.transport.fall_silent(LINK);
+    server.transport.stop_answering(LINK);
     assert_eq!(client.failure(), Error::PeerLost);
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn queue_pair_outlasts_a_close_that_interrupts_reads_into_a_region() {
+    let mut pair = Pair::<Rc>::new();
+    let (_, window, _) = share(&mut pair, 1 << 17, Access::READ);
+    let (client, memory) = (&mut pair.client, NonNull::from(vec![1_u8; 1 << 20].leak()));
+    // SAFETY: the memory is never freed, and is touched only after the close.
+    unsafe {
+        client.transport.register(0, memory, Access::READ).unwrap();
+        for _ in 0..4 {
+            client.transport.read(LINK, &window, 0, memory, Token(1)).unwrap();
+        }
+        client.transport.close(LINK);
+        (*memory.as_ptr()).fill(2);
+    }
+    assert_eq!(client.transport.leftovers(), (1, 0));
+    while client.transport.leftovers() != (0, 0) {
+        client.pass();
+    }
+    assert_eq!(client.events, []);
+    // SAFETY: the queue pair is gone.
+    assert!(unsafe { memory.as_ref() }.iter().all(|&byte| byte == 2));
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn frames_that_had_not_left_at_the_close_never_arrive() {
+    let mut pair = Pair::<Rc>::answered(5, Greeting::Accept);
+    // The first four links take the server's receive buffers, so the last is told "not ready".
+    for link in (0..5).map(LinkId) {
+        for _ in 0..if link.0 < 4 { 64 } else { 8 } {
+            while pair.client.transport.send(link, HEADER, &[link.0 as u8; 200], false).is_err() {
+                pair.client.pass();
+            }
+        }
+        while link.0 < 4 && pair.client.transport.leftovers().1 != 0 {
+            pair.client.pass();
+        }
+    }
+    pair.client.transport.close(LinkId(4));
+    assert_eq!(pair.server.failure(), Error::PeerLost);
+    while pair.client.transport.leftovers().0 != 0 || pair.server.bodies.len() < 256 {
+        pair.client.pass();
+        pair.server.pass();
+    }
+    assert!(pair.server.bodies.iter().all(|body| body[0] != 4));
 }

@@ -6,6 +6,7 @@
 #![allow(unsafe_code)]
 
 mod free_list;
+mod weak;
 
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -14,6 +15,7 @@ use spinwire_core::{Buffer, Error};
 use spinwire_linux::{Mapping, MemoryFile};
 
 use self::free_list::FreeList;
+pub(crate) use self::weak::WeakSegment;
 use crate::common::system;
 
 /// A new segment is as large as all the others together, within these bounds, so that a program's

@@ -51,13 +51,43 @@ fn message_of_one_mebibyte_is_read_by_rdma() {
     assert_eq!((sender.transfer_registrations, receiver.transfer_registrations), (1, 1));
 }
 
+#[test]
+#[ignore = "needs an RDMA device"]
+fn shareable_memory_is_registered_once_for_as_long_as_it_is_mapped() {
+    const LEN: usize = (1 << 20) + 4096;
+    let mut cluster = Cluster::new([builder(Rc), builder(Rc)]);
+    let peer = cluster.connect(0, 1);
+    for segments in 1..=2 {
+        let [mut source, mut sink] = [0, 1].map(|at| cluster.0[at].allocate_shared(LEN).unwrap());
+        for round in 0..3 {
+            let byte = 10 * segments as u8 + round;
+            source.fill(byte);
+            let sent = cluster.0[0].send_tagged(peer, 7, source).unwrap();
+            sink = cluster.finish(1, |worker| worker.recv_tagged(7, sink).unwrap()).buffer;
+            source = cluster.finish(0, |_| sent).buffer;
+            assert!(sink.iter().all(|&it| it == byte));
+        }
+        // Each segment is unmapped, and the next is likely to get its address.
+        drop((source, sink));
+        for worker in &mut cluster.0 {
+            let counted = counters(worker, Rc);
+            assert_eq!(
+                (counted.segment_registrations, counted.transfer_registrations),
+                (segments, 0)
+            );
+            worker.housekeep();
+        }
+    }
+    assert_eq!(counters(&cluster.0[1], Rc).read_bytes, 6 * LEN as u64);
+}
+
 /// Admits whoever brings the password, and notes the last event.
-struct Doorman {
+struct Login {
     password: PrivateData,
     last_event: Option<EventKind>,
 }
 
-impl Handler<Transports> for Doorman {
+impl Handler<Transports> for Login {
     fn on_request(&mut self, cx: &mut Context<Transports>, request: &ConnectRequest) -> Verdict {
         assert_eq!(cx.transport().rdma_counters(Rc).unwrap().accepted, 0);
         if request.private_data == self.password { Verdict::Accept } else { Verdict::Reject }
@@ -80,11 +110,11 @@ fn listener_sees_private_data_then_rejects_or_accepts_through_rdma_cm() {
         (password, EventKind::Connected),
     ] {
         client.connect_with(Connect::listener(name).private_data(offered)).unwrap();
-        let [mut doorman, mut caller] = [(); 2].map(|()| Doorman { password, last_event: None });
+        let [mut login, mut outcomes] = [(); 2].map(|()| Login { password, last_event: None });
         let event = eventually(|| {
-            server.progress(&mut doorman);
-            client.progress(&mut caller);
-            caller.last_event
+            server.progress(&mut login);
+            client.progress(&mut outcomes);
+            outcomes.last_event
         });
         assert_eq!(event, outcome);
     }

@@ -5,7 +5,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use spinwire::TransportKind::{Rc, Shm, Ud};
-use spinwire::{Access, Buffer, EndpointState, Error, HeapBuffer, MemoryLimit};
+use spinwire::{Access, Buffer, Connect, EndpointState, Error, HeapBuffer, MemoryLimit};
 
 use crate::cluster::{Cluster, builder, counters, eventually};
 
@@ -82,6 +82,28 @@ fn data_that_cannot_be_locked_goes_by_frames() {
             assert!(counted.refused_registrations >= 2 && counted.reads == 0, "{counted:?}");
         }
     });
+}
+
+#[test]
+#[ignore = "adds an address to the guest that .ci/rdma starts"]
+fn wildcard_listener_is_reached_at_all_the_ports_addresses_in_the_guest() {
+    let interface = std::env::var("RDMA_GUEST_INTERFACE").expect("only for .ci/rdma-guest");
+    let add = ["address", "add", "192.0.2.2/24", "dev", &interface];
+    assert!(Command::new("ip").args(add).status().unwrap().success());
+    let has_gid = |port: &spinwire::RdmaPort| {
+        port.gids.iter().any(|gid| gid.address.to_ipv4_mapped() == Some([192, 0, 2, 2].into()))
+    };
+    eventually(|| has_gid(&spinwire::rdma_devices().unwrap()[0].ports[0]).then_some(()));
+    for kind in [Rc, Ud] {
+        let mut cluster = Cluster::new([kind; 2].map(builder));
+        let listener = cluster.0[1].listen(&":0".parse().unwrap()).unwrap();
+        let port = cluster.0[1].listener_name(listener).unwrap().socket_addr().unwrap().port();
+        for host in ["192.0.2.1", "192.0.2.2", "127.0.0.1"] {
+            let connect = Connect::listener(format!("{host}:{port}").parse().unwrap());
+            let peer = cluster.0[0].connect_with(connect).unwrap();
+            cluster.finish(0, |worker| worker.flush(peer).unwrap());
+        }
+    }
 }
 
 #[test]

@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 use std::ptr::NonNull;
-use std::sync::Arc;
 
 use spinwire_core::Error;
 use spinwire_core::transport::Token;
-use spinwire_linux::verbs::{ConnectionId, MemoryRegion, QueuePair, Tuning};
+use spinwire_linux::verbs::{ConnectionId, QueuePair, Tuning};
 
 use super::credit::Credit;
-use super::handshake::Greeted;
+use super::handshake::GreetingFrame;
+use super::regions::Registration;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -24,25 +24,8 @@ pub(super) enum State {
     Open,
     /// `Down` follows the frames that have arrived.
     Failed(Error),
-    /// The core has been told.
+    /// The core has been told, or is closing the link.
     Down,
-}
-
-/// The registration through which a request reaches the caller's memory.
-pub(super) enum Pin {
-    /// It lasts for this request.
-    Transfer(MemoryRegion),
-    /// It belongs to a region that the program has registered.
-    Region(Arc<MemoryRegion>),
-}
-
-impl Pin {
-    pub(super) fn region(&self) -> &MemoryRegion {
-        match self {
-            Self::Transfer(region) => region,
-            Self::Region(region) => region,
-        }
-    }
 }
 
 /// What a request's slot holds when it completes.
@@ -58,9 +41,9 @@ pub(super) enum Fetch {
 
 /// What a request holds until it completes.
 #[derive(Default)]
-pub(super) struct Hold {
+pub(super) struct InFlight {
     pub(super) slot: Option<u32>,
-    pub(super) pin: Option<Pin>,
+    pub(super) registration: Option<Registration>,
     pub(super) token: Option<Token>,
     pub(super) fetch: Fetch,
 }
@@ -73,7 +56,7 @@ pub(super) struct Connection {
     pub(super) tuning: Tuning,
     pub(super) credit: Credit,
     /// The peer's greeting, until the core takes it.
-    pub(super) greeting: Option<Greeted>,
+    pub(super) greeting: Option<GreetingFrame>,
     /// Frames that wait for the core.
     pub(super) arrivals: u32,
     /// Requests that are posted and not known to be complete.
@@ -81,12 +64,14 @@ pub(super) struct Connection {
     /// Those among them since the last signalled one.
     pub(super) unsignalled: u32,
     /// One entry for each signalled request, with the number of requests that it completes.
-    pub(super) signalled: VecDeque<(u32, Hold)>,
+    pub(super) signalled: VecDeque<(u32, InFlight)>,
     pub(super) slots_held: u32,
     pub(super) has_refused: bool,
-    pub(super) is_owing: bool,
-    /// Whether anything has arrived since the last round of probes.
-    pub(super) was_heard: bool,
+    pub(super) has_pending_grant: bool,
+    /// Whether anything has arrived since the last round of keepalives.
+    pub(super) has_received: bool,
+    /// Whether the queue pair's last-WQE event has come.
+    pub(super) is_drained: bool,
 }
 
 impl Connection {
@@ -104,8 +89,9 @@ impl Connection {
             signalled: VecDeque::new(),
             slots_held: 0,
             has_refused: false,
-            is_owing: false,
-            was_heard: true,
+            has_pending_grant: false,
+            has_received: true,
+            is_drained: false,
         }
     }
 

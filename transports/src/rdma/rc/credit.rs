@@ -53,7 +53,7 @@ impl Credit {
     }
 
     /// Whether a grant should go without waiting for a frame to carry it.
-    pub(super) fn owes_grant(&self) -> bool {
+    pub(super) fn needs_grant(&self) -> bool {
         self.consumed.wrapping_sub(self.announced) >= WINDOW / 2
     }
 }
@@ -63,7 +63,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn starved_sender_is_always_owed_a_grant() {
+    fn sender_without_credit_always_gets_a_grant() {
         let (mut sender, mut receiver) = (Credit::NEW, Credit::NEW);
         for _ in 0..3 {
             let mut frames = 0;
@@ -74,8 +74,8 @@ mod tests {
                 frames += 1;
             }
             assert_eq!(frames, WINDOW);
-            assert!(receiver.owes_grant() && sender.take_grant(receiver.announce()));
-            assert!(!receiver.owes_grant());
+            assert!(receiver.needs_grant() && sender.take_grant(receiver.announce()));
+            assert!(!receiver.needs_grant());
         }
     }
 

@@ -12,7 +12,7 @@ use super::links::Links;
 use super::receive::Frame;
 use super::send::SEND_QUEUE;
 use crate::common::system;
-use crate::rdma::{DEVICE_FAILED, Knock};
+use crate::rdma::{ConnectRequest, DEVICE_FAILED};
 
 const GREETING_BYTES: usize = 56;
 /// The core leaves this byte of a greeting zero. It carries the length, which rdma_cm does not.
@@ -22,12 +22,12 @@ const READS: u32 = 16;
 
 /// A greeting, aligned as a frame must be.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Greeted {
+pub(super) struct GreetingFrame {
     pub(super) words: [u64; GREETING_BYTES / 8],
     pub(super) len: usize,
 }
 
-impl Greeted {
+impl GreetingFrame {
     fn encode(header: Header, body: &[u8]) -> Option<[u8; GREETING_BYTES]> {
         let mut bytes = [0; GREETING_BYTES];
         bytes[..Header::BYTES].copy_from_slice(&header.to_bytes());
@@ -38,22 +38,22 @@ impl Greeted {
 
     fn decode(private_data: &[u8]) -> Option<Self> {
         let len = usize::from(*private_data.get(LENGTH_BYTE)?);
-        let mut greeted = Self { len, ..Self::default() };
-        let bytes = greeted.words.as_mut_bytes();
+        let mut greeting = Self { len, ..Self::default() };
+        let bytes = greeting.words.as_mut_bytes();
         bytes.get_mut(..len)?.copy_from_slice(private_data.get(..len)?);
         bytes[LENGTH_BYTE] = 0;
-        (len >= Header::BYTES).then_some(greeted)
+        (len >= Header::BYTES).then_some(greeting)
     }
 }
 
 /// A well-formed request that the core has not answered.
-pub(super) struct Caller {
-    knock: Knock,
-    greeting: Greeted,
+pub(super) struct PendingRequest {
+    request: ConnectRequest,
+    greeting: GreetingFrame,
 }
 
 /// Lowers this side's limits to what the peer's device can match.
-fn agree(tuning: Tuning, offer: &Offer) -> Tuning {
+fn negotiate(tuning: Tuning, offer: &Offer) -> Tuning {
     Tuning {
         reads_initiated: tuning.reads_initiated.min(offer.reads_initiated),
         reads_served: tuning.reads_served.min(offer.reads_served),
@@ -63,8 +63,8 @@ fn agree(tuning: Tuning, offer: &Offer) -> Tuning {
 
 impl Links {
     pub(super) fn tuning(&self) -> Tuning {
-        let limits = self.site.device.limits();
-        // Seven tries take up to half the timeout, and probes are due within the other half.
+        let limits = self.local.device.limits();
+        // Seven tries take up to half the timeout, and keepalives are due within the other half.
         let exponent = (self.timeout_ns / 2 / 7 / 4096).max(1).ilog2();
         Tuning {
             reads_initiated: limits.reads_initiated.min(READS) as u8,
@@ -78,11 +78,11 @@ impl Links {
         listener: Option<u32>,
         name: SocketAddr,
     ) -> Result<SocketAddr, Error> {
-        self.doors.open(&self.site, listener, name)
+        self.acceptor.listen(&self.local, listener, name)
     }
 
     pub(super) fn connect(&mut self, link: LinkId, peer: SocketAddr) -> Result<(), Error> {
-        let id = self.doors.dial(&self.site, link, peer)?;
+        let id = self.acceptor.resolve(&self.local, link, peer)?;
         self.insert(link, id, State::Resolving, self.tuning());
         Ok(())
     }
@@ -91,11 +91,12 @@ impl Links {
         self.connections[link.index()] = Some(Box::new(Connection::new(id, state, tuning)));
     }
 
-    pub(super) fn next_caller(&mut self) -> Option<LinkEvent> {
-        while let Some(caller) = self.callers.pop_front() {
-            let Knock { door, id, .. } = &caller.knock;
-            if let Some(listener) = self.doors.admit(&self.site, *door, || id.path().ok()) {
-                self.caller = Some(caller);
+    pub(super) fn next_request(&mut self) -> Option<LinkEvent> {
+        while let Some(pending) = self.requests.pop_front() {
+            let ConnectRequest { service_id, id, .. } = &pending.request;
+            if let Some(listener) = self.acceptor.admit(&self.local, *service_id, || id.path().ok())
+            {
+                self.reported = Some(pending);
                 return Some(LinkEvent::Incoming { listener });
             }
         }
@@ -103,15 +104,16 @@ impl Links {
     }
 
     pub(super) fn accept(&mut self, link: Option<LinkId>) {
-        let Some((Caller { mut knock, greeting }, link)) = self.caller.take().zip(link) else {
+        let Some((PendingRequest { mut request, greeting }, link)) = self.reported.take().zip(link)
+        else {
             return;
         };
-        knock.id.set_token(link.index());
-        self.insert(link, knock.id, State::Greeting, agree(self.tuning(), &knock.offer));
+        request.id.set_token(link.index());
+        self.insert(link, request.id, State::Greeting, negotiate(self.tuning(), &request.offer));
         self.deliver_greeting(link, greeting);
     }
 
-    fn deliver_greeting(&mut self, link: LinkId, greeting: Greeted) {
+    fn deliver_greeting(&mut self, link: LinkId, greeting: GreetingFrame) {
         if let Some(connection) = self.connection(link) {
             connection.greeting = Some(greeting);
             connection.arrivals += 1;
@@ -126,7 +128,7 @@ impl Links {
         header: Header,
         body: &[u8],
     ) -> Result<(), Error> {
-        let private_data = &Greeted::encode(header, body)
+        let private_data = &GreetingFrame::encode(header, body)
             .ok_or(Error::Invalid("the greeting does not fit rdma_cm's private data"))?;
         let connection = self.connections[link.index()].as_deref_mut();
         let connection =
@@ -136,7 +138,7 @@ impl Links {
             self.counters.rejected += 1;
             return Ok(());
         }
-        let pair = connection.pair.insert(self.fabric.reliable_pair(SEND_QUEUE)?);
+        let pair = connection.pair.insert(self.shared.reliable_pair(SEND_QUEUE)?);
         connection.signalled.reserve_exact(pair.capacity().depth as usize);
         self.by_queue_pair.insert(pair.number(), link);
         let Tuning { reads_initiated, reads_served, .. } = connection.tuning;
@@ -155,11 +157,11 @@ impl Links {
     }
 
     pub(super) fn serve_manager(&mut self) {
-        let news = self.doors.serve(|knock| {
-            let greeting = Greeted::decode(&knock.offer.private_data);
-            self.callers.extend(greeting.map(|greeting| Caller { knock, greeting }));
+        let events = self.acceptor.serve(&self.local, |request| {
+            let greeting = GreetingFrame::decode(&request.offer.private_data);
+            self.requests.extend(greeting.map(|greeting| PendingRequest { request, greeting }));
         });
-        for (link, happening) in news {
+        for (link, happening) in events {
             if let Err(error) = self.advance(link, happening) {
                 self.fail(link, error);
             }
@@ -169,7 +171,7 @@ impl Links {
     fn advance(&mut self, link: LinkId, happening: Happening) -> Result<(), Error> {
         let Some(connection) = self.connections[link.index()].as_deref_mut() else { return Ok(()) };
         match (connection.state, happening) {
-            (State::Resolving, Happening::AddressResolved) if self.site.serves(&connection.id) => {
+            (State::Resolving, Happening::AddressResolved) if self.local.serves(&connection.id) => {
                 connection.id.resolve_route().map_err(|_| Error::Unreachable)?;
             }
             (State::Resolving, Happening::AddressResolved) => return Err(Error::Unreachable),
@@ -178,9 +180,9 @@ impl Links {
                 self.events.push(LinkEvent::Up(link));
             }
             (State::Requested, Happening::Response(offer)) => {
-                let greeting = Greeted::decode(&offer.private_data)
+                let greeting = GreetingFrame::decode(&offer.private_data)
                     .ok_or(Error::Protocol("its answer to the request is no greeting"))?;
-                connection.tuning = agree(connection.tuning, &offer);
+                connection.tuning = negotiate(connection.tuning, &offer);
                 let pair = connection.pair.as_ref().ok_or(Error::PeerLost)?;
                 let connected = pair.connect(&connection.id, connection.tuning);
                 // Both calls fail if the peer has gone since it answered.
@@ -190,8 +192,9 @@ impl Links {
             }
             (State::Accepted, Happening::Established) => self.establish(link),
             (State::Requested, Happening::Rejected(offer)) => {
-                // Without a greeting it is the peer's kernel that speaks: nobody has that port.
-                let greeting = Greeted::decode(&offer.private_data).ok_or(Error::Unreachable)?;
+                // Without a greeting the rejection is the peer kernel's: nobody has that port.
+                let greeting =
+                    GreetingFrame::decode(&offer.private_data).ok_or(Error::Unreachable)?;
                 self.deliver_greeting(link, greeting);
                 return Err(Error::Rejected);
             }
@@ -200,10 +203,10 @@ impl Links {
             }
             (_, Happening::Rejected(_) | Happening::Unreachable | Happening::Disconnected) => {
                 // A denied request explains more than the disconnection that it caused.
-                self.reap();
+                self.poll_sends();
                 return Err(Error::PeerLost);
             }
-            (_, Happening::DeviceRemoved) => self.break_down(DEVICE_FAILED),
+            (_, Happening::DeviceRemoved) => self.fail_device(DEVICE_FAILED),
             _ => {}
         }
         Ok(())
@@ -212,7 +215,7 @@ impl Links {
     pub(super) fn establish(&mut self, link: LinkId) {
         if let Some(connection) = self.connection(link) {
             connection.state = State::Open;
-            self.wake(link);
+            self.notify_writable(link);
         }
     }
 }
@@ -226,18 +229,18 @@ mod tests {
         let header = Header([0x00ff_ffff_ffff_ffff, 2, 3]);
         for len in 0..=GREETING_BYTES - Header::BYTES {
             let body = vec![0xab; len];
-            let padded = [&Greeted::encode(header, &body).unwrap()[..], &[0; 140]].concat();
-            let greeted = Greeted::decode(&padded).unwrap();
+            let padded = [&GreetingFrame::encode(header, &body).unwrap()[..], &[0; 140]].concat();
+            let greeting = GreetingFrame::decode(&padded).unwrap();
             let expected = [&header.to_bytes()[..], &body].concat();
-            assert_eq!(greeted.words.as_bytes()[..greeted.len], expected);
+            assert_eq!(greeting.words.as_bytes()[..greeting.len], expected);
         }
-        assert!(Greeted::encode(header, &[0; 33]).is_none());
+        assert!(GreetingFrame::encode(header, &[0; 33]).is_none());
     }
 
     #[test]
     fn foreign_private_data_is_no_greeting() {
         for foreign in [&[][..], &[0; 56], &[23; 56], &[57; 196], &[40; 30]] {
-            assert!(Greeted::decode(foreign).is_none());
+            assert!(GreetingFrame::decode(foreign).is_none());
         }
     }
 }

@@ -1,4 +1,4 @@
-//! All the links of one worker: how they fail and close, and what they do on the clock.
+//! All the links of one worker: their shared state, their failures and their timers.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
@@ -6,112 +6,106 @@ use std::time::Duration;
 use spinwire_core::Error;
 use spinwire_core::transport::{LinkEvent, LinkId};
 use spinwire_linux::Epoll;
-use spinwire_linux::verbs::{AsyncEvent, QueuePair, Service};
+use spinwire_linux::verbs::{AsyncEvent, Service};
 
 use super::FRAME_BYTES;
-use super::connection::{Connection, Pin, State};
-use super::handshake::{Caller, Greeted};
+use super::close::Draining;
+use super::connection::{Connection, State};
+use super::handshake::{GreetingFrame, PendingRequest};
 use super::receive::Frame;
-use super::send::{INLINE_BYTES, Room};
+use super::send::{INLINE_BYTES, SendBuffer};
 use crate::common::EventQueue;
-use crate::rdma::{DEVICE_FAILED, Doors, Fabric, PORT_DOWN, RdmaCounters, Shape, Site, Source};
+use crate::rdma::{
+    Acceptor, DEVICE_FAILED, DevicePort, PORT_DOWN, QueueSizes, RdmaCounters, SharedQueues,
+    VerbsEvent,
+};
 
 pub(super) const RECEIVE_SLOTS: u32 = 256;
 pub(super) const SEND_SLOTS: u32 = 128;
 /// Every outstanding request counts, since after a failure even an unsignalled one completes.
-pub(super) const SEND_COMPLETIONS: u32 = 2048;
-/// How long a stopped queue pair is kept if its device does not say that it has drained.
-const DRAIN_NS: u64 = 10_000_000;
-
-/// A closed link's queue pair. Destroyed at once, it would take along any receive buffer that it
-/// had drawn and not yet completed.
-struct Retired {
-    pair: QueuePair,
-    outstanding: u32,
-    slots: Vec<u32>,
-    until_ns: u64,
-}
-
+const SEND_COMPLETIONS: u32 = 2048;
 pub(super) struct Links {
     pub(super) connections: Vec<Option<Box<Connection>>>,
-    retired: VecDeque<Retired>,
+    /// Closed links' queue pairs, oldest first.
+    pub(super) draining: VecDeque<Draining>,
     pub(super) by_queue_pair: BTreeMap<u32, LinkId>,
-    pub(super) callers: VecDeque<Caller>,
+    pub(super) requests: VecDeque<PendingRequest>,
     /// The request that the core is deciding on.
-    pub(super) caller: Option<Caller>,
-    pub(super) doors: Doors,
-    pub(super) fabric: Fabric,
-    pub(super) site: Site,
+    pub(super) reported: Option<PendingRequest>,
+    pub(super) acceptor: Acceptor,
+    pub(super) shared: SharedQueues,
+    pub(super) local: DevicePort,
 
     pub(super) arrivals: VecDeque<Frame>,
     /// The receive slot that the core is reading.
-    pub(super) lent: Option<u32>,
-    /// Where a greeting is lent from.
-    pub(super) lent_greeting: Box<Greeted>,
+    pub(super) current_slot: Option<u32>,
+    /// The greeting that the core is reading.
+    pub(super) current_greeting: Box<GreetingFrame>,
     /// Whether this pass should poll for receive completions again.
     pub(super) may_have_input: bool,
 
     pub(super) free_slots: Vec<u32>,
     /// Where a frame is built that goes inline.
     pub(super) scratch: Box<[u64; INLINE_BYTES / 8]>,
-    pub(super) reserved: Room,
+    pub(super) reserved: SendBuffer,
     /// The sum over all queue pairs.
     pub(super) outstanding: u32,
+    /// What the completion queue holds, and so the most that may be outstanding.
+    pub(super) max_outstanding: u32,
     /// Whether the whole transport has refused something since it was last armed.
     pub(super) was_full: bool,
     /// Links that had no room for a grant.
-    pub(super) owing: VecDeque<LinkId>,
+    pub(super) pending_grants: VecDeque<LinkId>,
 
     pub(super) events: EventQueue,
-    failed: VecDeque<LinkId>,
+    pub(super) failed: VecDeque<LinkId>,
     pub(super) broken: Option<Error>,
     pub(super) timeout_ns: u64,
-    now_ns: u64,
-    next_probe_ns: u64,
+    next_keepalive_ns: u64,
     pub(super) counters: RdmaCounters,
 }
 
 impl Links {
     pub(super) fn open(
-        site: &Site,
+        local: &DevicePort,
         links: usize,
         timeout: Duration,
         epoll: &Epoll,
     ) -> Result<Self, Error> {
-        let shape = Shape {
+        let sizes = QueueSizes {
             slot_bytes: FRAME_BYTES,
             receive_slots: RECEIVE_SLOTS,
             send_slots: SEND_SLOTS,
             send_completions: SEND_COMPLETIONS,
         };
         let opened = Self {
-            fabric: Fabric::open(site, shape, epoll)?,
-            doors: Doors::new(Service::Reliable, epoll)?,
+            shared: SharedQueues::open(local, sizes, epoll)?,
+            acceptor: Acceptor::new(Service::Reliable, epoll)?,
             connections: std::iter::repeat_with(|| None).take(links).collect(),
-            retired: VecDeque::new(),
+            draining: VecDeque::new(),
             by_queue_pair: BTreeMap::new(),
-            callers: VecDeque::new(),
-            caller: None,
-            site: site.clone(),
+            requests: VecDeque::new(),
+            reported: None,
+            local: local.clone(),
             arrivals: VecDeque::with_capacity(RECEIVE_SLOTS as usize + links),
-            lent: None,
-            lent_greeting: Box::default(),
+            current_slot: None,
+            current_greeting: Box::default(),
             may_have_input: false,
             free_slots: (0..SEND_SLOTS).collect(),
             scratch: Box::new([0; _]),
-            reserved: Room::Inline,
+            reserved: SendBuffer::Inline,
             outstanding: 0,
+            max_outstanding: SEND_COMPLETIONS,
             was_full: false,
-            owing: VecDeque::with_capacity(links),
+            pending_grants: VecDeque::with_capacity(links),
             events: EventQueue::new(SEND_COMPLETIONS as usize + links),
             failed: VecDeque::new(),
             broken: None,
             timeout_ns: timeout.as_nanos().try_into().unwrap_or(u64::MAX),
-            now_ns: 0,
-            next_probe_ns: 0,
+            next_keepalive_ns: 0,
             counters: RdmaCounters::default(),
         };
-        Source::Device.watch(epoll, &*site.device)?;
+        opened.shared.watch_device(epoll)?;
         Ok(opened)
     }
 
@@ -134,7 +128,7 @@ impl Links {
     }
 
     #[cold]
-    pub(super) fn break_down(&mut self, error: Error) {
+    pub(super) fn fail_device(&mut self, error: Error) {
         if self.broken.is_none() {
             self.broken = Some(error);
             self.fail_all(error);
@@ -143,10 +137,10 @@ impl Links {
 
     #[inline]
     pub(super) fn event(&mut self) -> Option<LinkEvent> {
-        if self.events.is_empty() && self.failed.is_empty() && self.callers.is_empty() {
+        if self.events.is_empty() && self.failed.is_empty() && self.requests.is_empty() {
             return None;
         }
-        self.events.pop().or_else(|| self.report_failure()).or_else(|| self.next_caller())
+        self.events.pop().or_else(|| self.report_failure()).or_else(|| self.next_request())
     }
 
     /// A failure may be known before the completions that came ahead of it have been polled.
@@ -163,68 +157,26 @@ impl Links {
         Some(LinkEvent::Down(link, error))
     }
 
-    fn drain_completions(&mut self) {
+    pub(super) fn drain_completions(&mut self) {
         let (mut received, mut sent) = (0, 0);
         while received < RECEIVE_SLOTS as usize
-            && let taken @ 1.. = self.gather()
+            && let taken @ 1.. = self.poll_receives()
         {
             received += taken;
         }
         while sent < SEND_COMPLETIONS as usize
-            && let taken @ 1.. = self.reap()
+            && let taken @ 1.. = self.poll_sends()
         {
             sent += taken;
         }
     }
 
-    pub(super) fn close(&mut self, link: LinkId) {
-        let Some(connection) = self.connections[link.index()].take() else { return };
-        let Connection { pair, signalled, outstanding, id, .. } = *connection;
-        self.discard_arrivals(link);
-        self.failed.retain(|&other| other != link);
-        self.owing.retain(|&other| other != link);
-        self.events.purge(link);
-        let Some(pair) = pair else { return };
-        self.by_queue_pair.remove(&pair.number());
-        let has_stopped = pair.stop().is_ok();
-        drop(id);
-        let slots = signalled.iter().filter_map(|(_, hold)| hold.slot).collect();
-        let until_ns = self.now_ns + DRAIN_NS;
-        let retired = Retired { pair, outstanding, slots, until_ns };
-        // The device lets go of the caller's memory when its registration ends, with `signalled`.
-        // A region's registration goes on, so there the queue pair has to end instead.
-        let uses_region =
-            signalled.iter().any(|(_, hold)| matches!(hold.pin, Some(Pin::Region(_))));
-        if has_stopped && !uses_region {
-            self.retired.push_back(retired);
-        } else {
-            self.destroy(retired);
-        }
-    }
-
-    fn destroy(&mut self, Retired { pair, outstanding, slots, .. }: Retired) {
-        // Some providers remove a pair's completions with it, and others leave them behind.
-        self.drain_completions();
-        drop(pair);
-        self.drain_completions();
-        self.outstanding -= outstanding;
-        self.free_slots.extend(slots);
-    }
-
     pub(super) fn serve(&mut self, epoll: &Epoll) {
-        for source in Source::ready(epoll) {
-            match source {
-                Source::Completions => self.fabric.clear_notifications(),
-                Source::Manager => self.serve_manager(),
-                Source::Device => {
-                    while let Some(event) = self.site.device.next_event() {
-                        self.device_event(event);
-                    }
-                    if self.broken.is_some() {
-                        // A removed device's descriptor stays readable.
-                        epoll.remove(&*self.site.device);
-                    }
-                }
+        for event in self.shared.take_events(epoll, self.broken.is_some()) {
+            match event {
+                VerbsEvent::Manager => self.serve_manager(),
+                VerbsEvent::PortDown => self.fail_all(PORT_DOWN),
+                VerbsEvent::Device(event) => self.device_event(event),
             }
         }
     }
@@ -235,17 +187,8 @@ impl Links {
             AsyncEvent::QueuePairViolated(number) => {
                 (number, Error::Protocol("it asked the RDMA device for a forbidden access"))
             }
-            AsyncEvent::QueuePairDrained(number) => {
-                let place = self.retired.iter().position(|it| it.pair.number() == number);
-                if let Some(retired) = place.and_then(|place| self.retired.remove(place)) {
-                    self.destroy(retired);
-                }
-                return;
-            }
-            AsyncEvent::PortDown(port) if port == self.site.port.number => {
-                return self.fail_all(PORT_DOWN);
-            }
-            AsyncEvent::Fatal => return self.break_down(DEVICE_FAILED),
+            AsyncEvent::QueuePairDrained(number) => return self.on_last_wqe(number),
+            AsyncEvent::Fatal => return self.fail_device(DEVICE_FAILED),
             AsyncEvent::PortDown(_) | AsyncEvent::Other => return,
         };
         if let Some(&link) = self.by_queue_pair.get(&number) {
@@ -254,36 +197,38 @@ impl Links {
     }
 
     pub(super) fn housekeep(&mut self, now_ns: u64) {
-        self.now_ns = now_ns;
-        if let Some(retired) = self.retired.pop_front_if(|retired| retired.until_ns <= now_ns) {
-            self.destroy(retired);
-        }
-        if self.by_queue_pair.is_empty() || now_ns >= self.next_probe_ns {
-            self.next_probe_ns = now_ns.saturating_add(self.timeout_ns / 4);
+        self.expire_draining(now_ns);
+        if self.by_queue_pair.is_empty() || now_ns >= self.next_keepalive_ns {
+            self.next_keepalive_ns = now_ns.saturating_add(self.timeout_ns / 4);
             let mut next = 0;
             while let Some((&number, &link)) = self.by_queue_pair.range(next..).next() {
-                self.probe(link);
+                self.send_keepalive(link);
                 next = number + 1;
             }
         }
     }
 
     pub(super) fn deadline_ns(&self) -> Option<u64> {
-        let probe_ns = (!self.by_queue_pair.is_empty()).then_some(self.next_probe_ns);
-        self.retired.front().map(|retired| retired.until_ns).into_iter().chain(probe_ns).min()
+        let keepalive_ns = (!self.by_queue_pair.is_empty()).then_some(self.next_keepalive_ns);
+        self.draining
+            .front()
+            .map(|draining| draining.until_ns)
+            .into_iter()
+            .chain(keepalive_ns)
+            .min()
     }
 
     pub(super) fn arm(&mut self) -> bool {
-        if let Err(error) = self.fabric.notify() {
-            self.break_down(error);
+        if let Err(error) = self.shared.notify() {
+            self.fail_device(error);
         }
-        let completions = self.gather() + self.reap();
-        self.pay_grants();
+        let completions = self.poll_receives() + self.poll_sends();
+        self.send_pending_grants();
         let has_room_again = self.was_full && self.has_shared_room();
         self.was_full &= !has_room_again;
         completions + self.arrivals.len() + self.events.len() == 0
             && self.failed.is_empty()
-            && self.callers.is_empty()
+            && self.requests.is_empty()
             && !has_room_again
     }
 }

@@ -18,7 +18,7 @@ use crate::common::{report, system};
 use crate::rdma::{Batch, Buffers, DEVICE_FAILED};
 
 /// The longest that one atomic waits. A working device answers in microseconds.
-const PATIENCE_NS: u64 = 2_000_000_000;
+const TIMEOUT_NS: u64 = 2_000_000_000;
 
 /// A queue pair that is connected to itself.
 pub(super) struct Loopback {
@@ -30,7 +30,7 @@ pub(super) struct Loopback {
 
 impl Loopback {
     /// Fills `place` if it is empty, and says whether it holds one that works.
-    pub(super) fn provide(place: &mut Option<Self>, links: &Links) -> bool {
+    pub(super) fn ensure(place: &mut Option<Self>, links: &Links) -> bool {
         if place.is_none() {
             let made = Self::new(links);
             *place =
@@ -40,19 +40,19 @@ impl Loopback {
     }
 
     fn new(links: &Links) -> Result<Self, Error> {
-        let (site, fabric) = (&links.site, &links.fabric);
-        let completions = CompletionQueue::new(&site.device, 2).map_err(system)?;
+        let (local, shared) = (&links.local, &links.shared);
+        let completions = CompletionQueue::new(&local.device, 2).map_err(system)?;
         let capacity = Capacity { depth: 2, segments: 1, inline_bytes: 0 };
-        let pair = QueuePair::reliable(&fabric.receive_queue, [&completions; 2], capacity);
-        let (pair, (lid, gid)) = (pair.map_err(system)?, site.own_destination());
-        pair.connect_to_itself(&site.port, site.path_to(lid, gid), links.tuning())
+        let pair = QueuePair::reliable(&shared.receive_queue, [&completions; 2], capacity);
+        let (pair, (lid, gid)) = (pair.map_err(system)?, local.own_destination());
+        pair.connect_to_itself(&local.port, local.path_to(lid, gid), links.tuning())
             .map_err(system)?;
-        Ok(Self { pair: Some(pair), completions, result: Buffers::new(&fabric.domain, 1, 8)? })
+        Ok(Self { pair: Some(pair), completions, result: Buffers::new(&shared.domain, 1, 8)? })
     }
 
     /// Waits for the result. What the device lacks is made of compare-and-swaps.
     pub(super) fn apply(&mut self, at: Remote, operation: Atomic) -> Result<u64, Error> {
-        let deadline_ns = monotonic_ns() + PATIENCE_NS;
+        let deadline_ns = monotonic_ns() + TIMEOUT_NS;
         if let Some(operation) = native(at, operation) {
             return self.run(operation);
         }
@@ -79,7 +79,7 @@ impl Loopback {
         let work = Work { id: 0, operation, segments, signalled: true, inline: false };
         // SAFETY: before this function returns, the request completes or the pair is dropped.
         unsafe { pair.post(&work) }.map_err(system)?;
-        let (mut batch, deadline_ns) = (Batch::new(), monotonic_ns() + PATIENCE_NS);
+        let (mut batch, deadline_ns) = (Batch::new(), monotonic_ns() + TIMEOUT_NS);
         loop {
             // The clock is read first, so that a pause of this process is no timeout.
             let is_late = monotonic_ns() > deadline_ns;

@@ -3,6 +3,7 @@
 //! A frame is one send. Its 32 immediate bits count the frames that its sender has consumed, which
 //! is how receive credit returns; a send without bytes is a grant alone.
 
+mod close;
 mod connection;
 mod credit;
 mod handshake;
@@ -10,6 +11,7 @@ mod links;
 mod loopback;
 mod receive;
 mod regions;
+mod segments;
 mod send;
 mod transfer;
 mod transport;
@@ -25,7 +27,7 @@ use spinwire_core::transport::{Header, Properties, Routes, Target};
 use spinwire_linux::Epoll;
 
 use crate::common::{Capabilities, Member, Name, Scope, Settings, system};
-use crate::rdma::{RdmaCounters, Site};
+use crate::rdma::{DevicePort, RdmaCounters};
 
 const NAME: &str = "rc";
 /// Part of the wire format, since the peer's receive buffers must hold it.
@@ -33,7 +35,7 @@ const MAX_BODY: usize = 8 * 1024 + 192 - Header::BYTES;
 const FRAME_BYTES: usize = Header::BYTES + MAX_BODY;
 
 pub(crate) struct Rc {
-    site: Site,
+    local: DevicePort,
     epoll: Epoll,
     /// Made by the first connection or listener, because it locks memory.
     links: Option<Box<Links>>,
@@ -47,7 +49,7 @@ impl Rc {
     fn start(&mut self) -> Result<&mut Links, Error> {
         let links = match self.links.take() {
             Some(links) => links,
-            None => Box::new(Links::open(&self.site, self.max_links, self.timeout, &self.epoll)?),
+            None => Box::new(Links::open(&self.local, self.max_links, self.timeout, &self.epoll)?),
         };
         let links = self.links.insert(links);
         links.broken.map_or(Ok(links), Err)
@@ -59,8 +61,21 @@ impl Rc {
 
     /// Stops answering without a word to the peer, as a host does that loses power.
     #[cfg(test)]
-    pub(crate) fn fall_silent(&mut self, link: spinwire_core::transport::LinkId) {
+    pub(crate) fn stop_answering(&mut self, link: spinwire_core::transport::LinkId) {
         self.start().unwrap().connection(link).unwrap().pair = None;
+    }
+
+    /// Pretends that the completion queue is shorter.
+    #[cfg(test)]
+    pub(crate) fn limit_outstanding(&mut self, requests: u32) {
+        self.start().unwrap().max_outstanding = requests;
+    }
+
+    /// The closed queue pairs that wait for their last-WQE event, and the requests outstanding.
+    #[cfg(test)]
+    pub(crate) fn leftovers(&mut self) -> (usize, u32) {
+        let links = self.start().unwrap();
+        (links.draining.len(), links.outstanding)
     }
 }
 
@@ -68,10 +83,10 @@ impl Member for Rc {
     const CAPABILITIES: Capabilities = Capabilities::new(2, Scope::Network);
 
     fn open(settings: &Settings) -> Result<Self, Error> {
-        let site = Site::choose(&settings.interfaces)?;
-        let address = site.address()?;
+        let local = DevicePort::choose(&settings.interfaces)?;
+        let address = local.address()?;
         let mut rc = Self {
-            site,
+            local,
             epoll: Epoll::new().map_err(system)?,
             links: None,
             regions: Regions::default(),
@@ -91,7 +106,7 @@ impl Member for Rc {
         properties.gather_from = 2048;
         // Each side pays two system calls for its registration.
         properties.expose_from = 64 * 1024;
-        properties.max_copy = self.site.port.message_bytes.min(1 << 20);
+        properties.max_copy = self.local.port.message_bytes.min(1 << 20);
         properties.shares_regions = true;
         properties
     }

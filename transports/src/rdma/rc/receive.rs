@@ -28,16 +28,16 @@ pub(super) struct Frame {
 impl Links {
     /// Takes one batch of receive completions, and returns their number.
     #[inline]
-    pub(super) fn gather(&mut self) -> usize {
+    pub(super) fn poll_receives(&mut self) -> usize {
         let mut batch = Batch::new();
-        if let Err(error) = self.fabric.received.poll(&mut batch) {
-            self.break_down(system(error));
+        if let Err(error) = self.shared.received.poll(&mut batch) {
+            self.fail_device(system(error));
         }
         self.may_have_input = batch.is_full();
         for completion in &batch {
             let (slot, len) = (completion.id() as u32, completion.received_bytes());
             let link = self.by_queue_pair.get(&completion.queue_pair()).copied();
-            match link.map(|link| (link, self.admit(link, completion))) {
+            match link.map(|link| (link, self.check_receive(link, completion))) {
                 Some((link, Ok(true))) => {
                     self.arrivals.push_back(Frame { link, slot: Some(slot), len });
                 }
@@ -52,7 +52,7 @@ impl Links {
     }
 
     /// Takes a completion's grant, and says whether there is a frame to deliver too.
-    fn admit(&mut self, link: LinkId, completion: &Completion) -> Result<bool, Error> {
+    fn check_receive(&mut self, link: LinkId, completion: &Completion) -> Result<bool, Error> {
         if completion.status() != Status::Success {
             return Err(failure(completion.status()));
         }
@@ -71,12 +71,12 @@ impl Links {
             _ => return Err(Error::Protocol("a frame has an impossible length")),
         };
         connection.arrivals += u32::from(is_frame);
-        connection.was_heard = true;
+        connection.has_received = true;
         // Data can overtake rdma_cm's confirmation.
         if state == State::Accepted {
             self.establish(link)
         } else {
-            self.wake(link)
+            self.notify_writable(link)
         }
         Ok(is_frame)
     }
@@ -84,17 +84,17 @@ impl Links {
     #[inline]
     pub(super) fn receive(&mut self) -> Option<Arrival> {
         if self.arrivals.is_empty() && self.may_have_input {
-            self.gather();
+            self.poll_receives();
         }
         let Frame { link, slot, len } = self.arrivals.pop_front()?;
         let connection = self.connections[link.index()].as_deref_mut()?;
         connection.arrivals -= 1;
-        self.lent = slot;
+        self.current_slot = slot;
         let start: NonNull<u8> = match slot {
-            Some(slot) => self.fabric.incoming.bytes(slot, len).cast(),
+            Some(slot) => self.shared.incoming.bytes(slot, len).cast(),
             None => {
-                *self.lent_greeting = connection.greeting.take()?;
-                NonNull::from(&self.lent_greeting.words).cast()
+                *self.current_greeting = connection.greeting.take()?;
+                NonNull::from(&self.current_greeting.words).cast()
             }
         };
         // SAFETY: a frame is at least a header long, and the device has finished with its slot.
@@ -105,11 +105,11 @@ impl Links {
 
     #[inline]
     pub(super) fn consume(&mut self, link: LinkId) {
-        let Some(slot) = self.lent.take() else { return };
+        let Some(slot) = self.current_slot.take() else { return };
         self.recycle(slot);
         if let Some(connection) = self.connection(link) {
             connection.credit.consume();
-            if connection.credit.owes_grant() {
+            if connection.credit.needs_grant() {
                 self.grant(link);
             }
         }
@@ -126,10 +126,10 @@ impl Links {
     }
 
     fn recycle(&mut self, slot: u32) {
-        // SAFETY: each caller took the slot from its completion, from `arrivals` or from `lent`,
+        // SAFETY: each caller took the slot from its completion, from `arrivals` or from `current_slot`,
         // which were its only owners.
-        if let Err(error) = unsafe { self.fabric.recycle(slot) } {
-            self.break_down(error);
+        if let Err(error) = unsafe { self.shared.recycle(slot) } {
+            self.fail_device(error);
         }
     }
 }

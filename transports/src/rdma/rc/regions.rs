@@ -1,4 +1,4 @@
-//! The memory that peers may reach: regions, and exposures that last for one transfer.
+//! The memory that peers may reach: regions, and the exposures of long messages.
 
 #![allow(unsafe_code)]
 
@@ -11,12 +11,29 @@ use spinwire_core::transport::{Exposure, Window};
 use spinwire_core::{Access, Atomic, Error};
 use spinwire_linux::verbs::{Atomicity, MemoryRegion, Rights};
 
-use super::connection::Pin;
 use super::links::Links;
 use super::loopback::Loopback;
+use super::segments::Segments;
 use super::transfer::remote;
 use crate::common::{report, system};
 use crate::rdma::DEVICE_FAILED;
+
+/// The registration through which a transfer reaches the caller's memory.
+pub(super) enum Registration {
+    /// It lasts for this transfer.
+    Transfer(MemoryRegion),
+    /// It belongs to a region that the program has registered, or to a shareable segment.
+    Lasting(Arc<MemoryRegion>),
+}
+
+impl Registration {
+    pub(super) fn region(&self) -> &MemoryRegion {
+        match self {
+            Self::Transfer(region) => region,
+            Self::Lasting(region) => region,
+        }
+    }
+}
 
 /// Who does a region's atomics, where the device and the processors are not atomic with each other.
 /// Whichever a peer is offered first keeps them.
@@ -44,7 +61,8 @@ pub(super) struct Regions {
     loopback: Option<Loopback>,
     regions: BTreeMap<u32, Region>,
     by_address: BTreeSet<(usize, u32)>,
-    exposures: Vec<Option<MemoryRegion>>,
+    pub(super) segments: Segments,
+    exposures: Vec<Option<Registration>>,
     free_exposures: Vec<u32>,
 }
 
@@ -64,14 +82,28 @@ impl Links {
         rights: Rights,
     ) -> Option<MemoryRegion> {
         // SAFETY: the caller's promise.
-        let made = unsafe { MemoryRegion::new(&self.fabric.domain, memory, rights) };
+        let made = unsafe { MemoryRegion::new(&self.shared.domain, memory, rights) };
         made.map_err(|error| {
             let is_first = self.counters.refused_registrations == 0;
             let level = if is_first { Level::Warn } else { Level::Debug };
-            report!(level, "{} falls back to copies: {}", self.site.device.name(), system(error));
+            report!(level, "{} takes a slower path: {}", self.local.device.name(), system(error));
             self.counters.refused_registrations += 1;
         })
         .ok()
+    }
+
+    /// # Safety
+    ///
+    /// As for [`MemoryRegion::new`].
+    pub(super) unsafe fn register_for_transfer(
+        &mut self,
+        memory: NonNull<[u8]>,
+        rights: Rights,
+    ) -> Option<Registration> {
+        // SAFETY: the caller's promise.
+        let region = unsafe { self.register(memory, rights) }?;
+        self.counters.transfer_registrations += 1;
+        Some(Registration::Transfer(region))
     }
 }
 
@@ -91,8 +123,20 @@ impl Regions {
         }
     }
 
-    /// The registration of a region that covers `memory`.
-    pub(super) fn pin(&mut self, links: &mut Links, memory: NonNull<[u8]>) -> Option<Pin> {
+    /// The registration of a region or shareable segment that covers `memory`.
+    pub(super) fn local_registration(
+        &mut self,
+        links: &mut Links,
+        memory: NonNull<[u8]>,
+    ) -> Option<Registration> {
+        // SAFETY: no peer gets any right.
+        let of_segment = |it: &mut Self, links| unsafe {
+            it.segments.registration(links, memory, Rights::LOCAL_WRITE)
+        };
+        self.of_region(links, memory).or_else(|| of_segment(self, links)).map(Registration::Lasting)
+    }
+
+    fn of_region(&mut self, links: &mut Links, memory: NonNull<[u8]>) -> Option<Arc<MemoryRegion>> {
         let start = memory.addr().get();
         let &(region_start, number) = self.by_address.range(..=(start, u32::MAX)).next_back()?;
         let region = self.regions.get_mut(&number)?;
@@ -101,20 +145,20 @@ impl Regions {
         }
         // SAFETY: no peer gets any right.
         let mut register = || unsafe { links.register(region.memory, Rights::LOCAL_WRITE) };
-        region.local.get_or_insert_with(|| register().map(Arc::new)).clone().map(Pin::Region)
+        region.local.get_or_insert_with(|| register().map(Arc::new)).clone()
     }
 
     pub(super) fn share(&mut self, links: &mut Links, number: u32) -> Option<(Window, Access)> {
         let region = self.regions.get_mut(&number)?;
         if region.shared.is_none() {
-            let atomicity = links.site.device.limits().atomicity;
+            let atomicity = links.local.device.limits().atomicity;
             let has_atomics = match atomicity {
                 Atomicity::None => false,
                 Atomicity::Global => region.access.contains(Access::ATOMIC_BASIC),
                 Atomicity::Device => {
                     region.access & Access::ATOMIC == Access::ATOMIC_BASIC
                         && region.atomics == Atomics::Undecided
-                        && Loopback::provide(&mut self.loopback, links)
+                        && Loopback::ensure(&mut self.loopback, links)
                 }
             };
             let mut access = region.access - Access::ATOMIC;
@@ -167,14 +211,21 @@ impl Regions {
         links: &mut Links,
         memory: NonNull<[u8]>,
     ) -> Option<(Exposure, Window)> {
-        // SAFETY: the caller's promise.
-        let region = unsafe { links.register(memory, Rights::REMOTE_READ) }?;
-        links.counters.transfer_registrations += 1;
+        // SAFETY: the caller's promise, and peers may read all of a shareable segment.
+        let registration = unsafe {
+            match self.segments.registration(links, memory, Rights::REMOTE_READ) {
+                Some(lasting) => Registration::Lasting(lasting),
+                None => links.register_for_transfer(memory, Rights::REMOTE_READ)?,
+            }
+        };
         let index = self.free_exposures.pop().unwrap_or_else(|| {
             self.exposures.push(None);
             self.exposures.len() as u32 - 1
         });
-        Some((Exposure(index), window(memory, self.exposures[index as usize].insert(region))))
+        Some((
+            Exposure(index),
+            window(memory, self.exposures[index as usize].insert(registration).region()),
+        ))
     }
 
     pub(super) fn revoke(&mut self, Exposure(index): Exposure) {

@@ -9,8 +9,9 @@ use spinwire_core::Error;
 use spinwire_core::transport::{Header, LinkEvent, LinkId, Refusal, Token};
 use spinwire_linux::verbs::{Capacity, Operation, Remote, Segment, Status, Work};
 
-use super::connection::{Fetch, Hold, Pin, State};
-use super::links::{Links, SEND_COMPLETIONS, SEND_SLOTS};
+use super::connection::{Fetch, InFlight, State};
+use super::links::{Links, SEND_SLOTS};
+use super::regions::Registration;
 use crate::common::{report, system};
 use crate::rdma::{Batch, REQUEST_FAILED};
 
@@ -22,9 +23,14 @@ const SIGNALS_PER_QUEUE: u32 = 4;
 /// These last slots go only to links that hold none, so that stalled links cannot take them all.
 const RESERVED_SLOTS: usize = SEND_SLOTS as usize / 2;
 
+/// Likewise, once half the completion queue is taken, a link may have so many signalled requests.
+const SIGNALLED_WHEN_SCARCE: usize = 4;
+/// The id of a signalled request. After a failure the others complete too.
+const SIGNALLED: u64 = 1;
+
 /// Where a request's bytes go.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Room {
+pub(super) enum SendBuffer {
     Inline,
     /// The last of the free slots, which stays there until the request is posted.
     Slot(u32),
@@ -46,18 +52,21 @@ pub(super) fn failure(status: Status) -> Error {
 
 impl Links {
     pub(super) fn has_shared_room(&self) -> bool {
-        self.outstanding < SEND_COMPLETIONS && !self.free_slots.is_empty()
+        self.outstanding < self.max_outstanding && !self.free_slots.is_empty()
     }
 
     /// Checks that a link can post one more request.
     #[inline]
-    pub(super) fn find_place(&mut self, link: LinkId) -> Result<(), Refusal> {
+    pub(super) fn check_queue_room(&mut self, link: LinkId) -> Result<(), Refusal> {
+        let is_scarce = self.outstanding >= self.max_outstanding / 2;
         let connection = self.connection(link).ok_or(Refusal::Link)?;
-        if !connection.has_room() {
+        if !connection.has_room()
+            || is_scarce && connection.signalled.len() >= SIGNALLED_WHEN_SCARCE
+        {
             connection.has_refused = true;
             return Err(Refusal::Link);
         }
-        if self.outstanding == SEND_COMPLETIONS {
+        if self.outstanding >= self.max_outstanding {
             self.was_full = true;
             return Err(Refusal::Transport);
         }
@@ -79,7 +88,7 @@ impl Links {
 
     /// Checks that a link can send a frame, and returns the most bytes that go inline.
     #[inline]
-    fn find_credit(&mut self, link: LinkId) -> Result<usize, Refusal> {
+    fn check_credit(&mut self, link: LinkId) -> Result<usize, Refusal> {
         let connection = self.connection(link).ok_or(Refusal::Link)?;
         if !connection.credit.can_send() {
             connection.has_refused = true;
@@ -87,33 +96,39 @@ impl Links {
             return Err(Refusal::Link);
         }
         let inline_bytes = connection.inline_bytes();
-        self.find_place(link).map(|()| inline_bytes)
+        self.check_queue_room(link).map(|()| inline_bytes)
     }
 
     #[inline]
     pub(super) fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         let len = Header::BYTES + len;
-        let is_inline = len <= self.find_credit(link)?;
-        self.reserved = if is_inline { Room::Inline } else { Room::Slot(self.find_slot(link)?) };
-        // SAFETY: the room is at least a header long.
-        Ok(unsafe { self.room_bytes(self.reserved, len).cast().add(Header::BYTES) })
+        let is_inline = len <= self.check_credit(link)?;
+        self.reserved =
+            if is_inline { SendBuffer::Inline } else { SendBuffer::Slot(self.find_slot(link)?) };
+        // SAFETY: the buffer is at least a header long.
+        Ok(unsafe { self.buffer_bytes(self.reserved, len).cast().add(Header::BYTES) })
     }
 
     #[inline]
-    fn room_bytes(&mut self, room: Room, len: usize) -> NonNull<[u8]> {
-        match room {
-            Room::Inline => {
+    fn buffer_bytes(&mut self, buffer: SendBuffer, len: usize) -> NonNull<[u8]> {
+        match buffer {
+            SendBuffer::Inline => {
                 NonNull::slice_from_raw_parts(NonNull::from(&mut *self.scratch).cast(), len)
             }
-            Room::Slot(slot) => self.fabric.outgoing.bytes(slot, len),
+            SendBuffer::Slot(slot) => self.shared.outgoing.bytes(slot, len),
         }
     }
 
-    /// Writes a header at the start of a room, and spends the frame's credit.
+    /// Writes a header at the start of a send buffer, and spends the frame's credit.
     #[inline]
-    fn seal(&mut self, link: LinkId, room: Room, header: Header) -> Operation<'static> {
-        // SAFETY: a room is longer than a header, and not the device's until it is posted.
-        unsafe { self.room_bytes(room, Header::BYTES).cast().write(header.to_bytes()) };
+    fn write_header(
+        &mut self,
+        link: LinkId,
+        buffer: SendBuffer,
+        header: Header,
+    ) -> Operation<'static> {
+        // SAFETY: a buffer is longer than a header, and not the device's until it is posted.
+        unsafe { self.buffer_bytes(buffer, Header::BYTES).cast().write(header.to_bytes()) };
         Operation::Send(self.connection(link).map_or(0, |connection| {
             connection.credit.spend();
             connection.credit.announce()
@@ -125,52 +140,59 @@ impl Links {
     /// As for `Transport::commit`.
     #[inline]
     pub(super) unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize) {
-        let (room, len) = (self.reserved, Header::BYTES + len);
-        let send = self.seal(link, room, header);
-        let (segment, slot) = match room {
-            Room::Inline => {
+        let (buffer, len) = (self.reserved, Header::BYTES + len);
+        let send = self.write_header(link, buffer, header);
+        let (segment, slot) = match buffer {
+            SendBuffer::Inline => {
                 self.counters.inline_sends += 1;
-                (Segment::inline(self.room_bytes(room, len)), None)
+                (Segment::inline(self.buffer_bytes(buffer, len)), None)
             }
-            Room::Slot(slot) => {
+            SendBuffer::Slot(slot) => {
                 self.counters.copied_sends += 1;
-                (self.fabric.outgoing.segment(slot, len), Some(slot))
+                (self.shared.outgoing.segment(slot, len), Some(slot))
             }
         };
         // SAFETY: the bytes go inline, or their slot is held.
-        unsafe { self.post(link, send, &[segment], Hold { slot, ..Hold::default() }) };
+        unsafe { self.post(link, send, &[segment], InFlight { slot, ..InFlight::default() }) };
     }
 
-    /// Sends a frame whose body lies in a region.
+    /// Sends a frame whose body lies in registered memory.
     ///
     /// # Safety
     ///
     /// As for `Transport::send_gathered`.
-    pub(super) unsafe fn send_pinned(
+    pub(super) unsafe fn send_registered(
         &mut self,
         link: LinkId,
         header: Header,
-        (body, pin): (NonNull<[u8]>, Pin),
+        (body, registration): (NonNull<[u8]>, Registration),
         token: Token,
     ) -> Result<(), Refusal> {
-        self.find_credit(link)?;
+        self.check_credit(link)?;
         let slot = self.find_slot(link)?;
-        let send = self.seal(link, Room::Slot(slot), header);
-        let segments =
-            [self.fabric.outgoing.segment(slot, Header::BYTES), pin.region().segment(body)];
-        let hold = Hold { slot: Some(slot), pin: Some(pin), token: Some(token), ..Hold::default() };
+        let send = self.write_header(link, SendBuffer::Slot(slot), header);
+        let segments = [
+            self.shared.outgoing.segment(slot, Header::BYTES),
+            registration.region().segment(body),
+        ];
+        let in_flight = InFlight {
+            slot: Some(slot),
+            registration: Some(registration),
+            token: Some(token),
+            ..InFlight::default()
+        };
         self.counters.zero_copy_sends += 1;
-        // SAFETY: the slot and the pin are held, and the rest is the caller's promise.
-        unsafe { self.post(link, send, &segments, hold) };
+        // SAFETY: the slot and the registration are held, and the rest is the caller's promise.
+        unsafe { self.post(link, send, &segments, in_flight) };
         Ok(())
     }
 
-    /// Posts a request for which `find_place` has just succeeded. It goes inline unless `hold` has
-    /// a slot, which is the one from `find_slot`, or a pin. A failure takes the link down.
+    /// Posts a request for which `check_queue_room` has just succeeded. It goes inline unless `in_flight` has
+    /// a slot, which is the one from `find_slot`, or a registration. A failure takes the link down.
     ///
     /// # Safety
     ///
-    /// The segments lie in that slot or pin. Pinned memory and the destination of a fetch stay valid
+    /// The segments lie in that slot or registration. Registered memory and the destination of a fetch stay valid
     /// until the request finishes or the link is closed; inline memory is readable now.
     #[inline]
     pub(super) unsafe fn post(
@@ -178,28 +200,36 @@ impl Links {
         link: LinkId,
         operation: Operation<'_>,
         segments: &[Segment],
-        hold: Hold,
+        in_flight: InFlight,
     ) {
         let Some(connection) = self.connections[link.index()].as_deref_mut() else { return };
         let Some(pair) = &connection.pair else { return };
-        let holds_memory = hold.slot.is_some() || hold.pin.is_some();
+        let holds_memory = in_flight.slot.is_some() || in_flight.registration.is_some();
         connection.outstanding += 1;
         connection.unsignalled += 1;
         self.outstanding += 1;
         // Idle links keep their unsignalled requests for ever, so those get only half the queue.
         let signalled = holds_memory
-            || hold.token.is_some()
+            || in_flight.token.is_some()
             || connection.unsignalled * SIGNALS_PER_QUEUE >= pair.capacity().depth
-            || self.outstanding > SEND_COMPLETIONS / 2;
-        if hold.slot.is_some() {
+            || self.outstanding > self.max_outstanding / 2;
+        if in_flight.slot.is_some() {
             self.free_slots.pop();
             connection.slots_held += 1;
         }
         if signalled {
-            connection.signalled.push_back((std::mem::take(&mut connection.unsignalled), hold));
+            connection
+                .signalled
+                .push_back((std::mem::take(&mut connection.unsignalled), in_flight));
         }
         let inline = !holds_memory && !segments.is_empty();
-        let work = Work { id: 0, operation, segments, signalled, inline };
+        let work = Work {
+            id: if signalled { SIGNALLED } else { 0 },
+            operation,
+            segments,
+            signalled,
+            inline,
+        };
         // SAFETY: the caller's promise. `close` ends the device's use of what is still held.
         if let Err(error) = unsafe { pair.post(&work) } {
             self.fail(link, system(error));
@@ -208,28 +238,28 @@ impl Links {
 
     /// Sends a grant on its own, or remembers to.
     pub(super) fn grant(&mut self, link: LinkId) {
-        let has_place = self.outstanding < SEND_COMPLETIONS;
+        let has_completion_room = self.outstanding < self.max_outstanding;
         let Some(connection) = self.connection(link) else { return };
-        if connection.has_ended() || !connection.credit.owes_grant() {
+        if connection.has_ended() || !connection.credit.needs_grant() {
             return;
         }
-        if has_place && connection.has_room() {
+        if has_completion_room && connection.has_room() {
             let send = Operation::Send(connection.credit.announce());
             self.counters.grants += 1;
             // SAFETY: the request has no memory.
-            unsafe { self.post(link, send, &[], Hold::default()) };
-        } else if !std::mem::replace(&mut connection.is_owing, true) {
-            self.owing.push_back(link);
+            unsafe { self.post(link, send, &[], InFlight::default()) };
+        } else if !std::mem::replace(&mut connection.has_pending_grant, true) {
+            self.pending_grants.push_back(link);
         }
     }
 
-    /// Runs between `reap` and the core's sends, so that grants pass queued data.
+    /// Runs between `poll_sends` and the core's sends, so that grants pass queued data.
     #[inline]
-    pub(super) fn pay_grants(&mut self) {
-        for _ in 0..self.owing.len() {
-            let Some(link) = self.owing.pop_front() else { break };
+    pub(super) fn send_pending_grants(&mut self) {
+        for _ in 0..self.pending_grants.len() {
+            let Some(link) = self.pending_grants.pop_front() else { break };
             if let Some(connection) = self.connection(link) {
-                connection.is_owing = false;
+                connection.has_pending_grant = false;
             }
             self.grant(link);
         }
@@ -237,65 +267,73 @@ impl Links {
 
     /// Writes no bytes to a quiet peer. Its device answers whatever its process is doing, and a
     /// host that has died without a word runs the request out of retries.
-    pub(super) fn probe(&mut self, link: LinkId) {
-        let has_place = self.outstanding < SEND_COMPLETIONS;
+    pub(super) fn send_keepalive(&mut self, link: LinkId) {
+        let has_completion_room = self.outstanding < self.max_outstanding;
         let Some(connection) = self.connection(link) else { return };
-        if !std::mem::take(&mut connection.was_heard) && has_place && connection.has_room() {
+        if !std::mem::take(&mut connection.has_received)
+            && has_completion_room
+            && connection.has_room()
+        {
             let write = Operation::Write(Remote { address: 0, key: 0 });
             // SAFETY: the request has no memory.
-            unsafe { self.post(link, write, &[], Hold::default()) };
+            unsafe { self.post(link, write, &[], InFlight::default()) };
         }
     }
 
     /// Takes one batch of send completions, and returns their number.
     #[inline]
-    pub(super) fn reap(&mut self) -> usize {
+    pub(super) fn poll_sends(&mut self) -> usize {
         let mut batch = Batch::new();
         if self.outstanding > 0
-            && let Err(error) = self.fabric.sent.poll(&mut batch)
+            && let Err(error) = self.shared.sent.poll(&mut batch)
         {
-            self.break_down(system(error));
+            self.fail_device(system(error));
         }
         for completion in &batch {
-            match (self.by_queue_pair.get(&completion.queue_pair()), completion.status()) {
-                (Some(&link), Status::Success) => self.complete(link),
-                (Some(&link), status) => self.fail(link, failure(status)),
-                (None, _) => {}
+            let Some(&link) = self.by_queue_pair.get(&completion.queue_pair()) else { continue };
+            let has_succeeded = completion.status() == Status::Success;
+            if !has_succeeded {
+                self.fail(link, failure(completion.status()));
+            }
+            if completion.id() == SIGNALLED {
+                self.complete(link, has_succeeded);
             }
         }
         batch.len()
     }
 
     /// A send queue completes in order, and nothing succeeds after a failure.
-    fn complete(&mut self, link: LinkId) {
+    fn complete(&mut self, link: LinkId, has_succeeded: bool) {
         let Some(connection) = self.connections[link.index()].as_deref_mut() else { return };
-        let Some((requests, hold)) = connection.signalled.pop_front() else { return };
+        let Some((requests, in_flight)) = connection.signalled.pop_front() else { return };
         connection.outstanding -= requests;
         self.outstanding -= requests;
-        let mut fetched = 0;
-        if let Some(slot) = hold.slot {
-            let start = self.fabric.outgoing.bytes(slot, 8).cast::<u8>();
+        let (mut fetched, is_wanted) = (0, has_succeeded && connection.state != State::Down);
+        if let Some(slot) = in_flight.slot {
+            let start = self.shared.outgoing.bytes(slot, 8).cast::<u8>();
             // SAFETY: the device has filled the slot, and the link is not closed, so the
             // destination is still valid.
             unsafe {
-                match hold.fetch {
-                    Fetch::Nothing => {}
-                    Fetch::Word => fetched = start.cast().read(),
-                    Fetch::Bytes(to) => start.copy_to_nonoverlapping(to.cast(), to.len()),
+                match in_flight.fetch {
+                    Fetch::Word if is_wanted => fetched = start.cast().read(),
+                    Fetch::Bytes(to) if is_wanted => {
+                        start.copy_to_nonoverlapping(to.cast(), to.len())
+                    }
+                    _ => {}
                 }
             }
             connection.slots_held -= 1;
             self.free_slots.push(slot);
         }
-        if let Some(token) = hold.token.filter(|_| connection.state != State::Down) {
+        if let Some(token) = in_flight.token.filter(|_| is_wanted) {
             self.events.push(LinkEvent::Finished { link, token, fetched });
         }
-        self.wake(link);
+        self.notify_writable(link);
     }
 
     /// Tells the core that a link which refused something is worth trying again.
     #[inline]
-    pub(super) fn wake(&mut self, link: LinkId) {
+    pub(super) fn notify_writable(&mut self, link: LinkId) {
         if let Some(connection) = self.connection(link)
             && connection.has_refused
             && connection.has_room()

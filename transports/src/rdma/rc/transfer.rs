@@ -9,7 +9,7 @@ use spinwire_core::transport::{Finish, LinkId, Obstacle, Token, Window};
 use spinwire_linux::verbs::{Operation, Remote, Rights, Segment};
 
 use super::FRAME_BYTES;
-use super::connection::{Fetch, Hold, Pin};
+use super::connection::{Fetch, InFlight};
 use super::links::Links;
 use super::regions::Regions;
 
@@ -31,30 +31,31 @@ impl Links {
         self.connection(link).is_some_and(|connection| connection.tuning.reads_initiated > 0)
     }
 
-    /// Finds the cheapest way for the device to reach the caller's memory: a region that covers it,
+    /// Finds the cheapest way for the device to reach the caller's memory: a lasting registration,
     /// a slot to copy through, or a registration of its own.
-    fn reach(
+    fn local_segment(
         &mut self,
         link: LinkId,
         regions: &mut Regions,
         memory: NonNull<[u8]>,
         rights: Rights,
-    ) -> Result<(Segment, Hold), Obstacle> {
-        let pin = match regions.pin(self, memory) {
-            Some(pin) => pin,
+    ) -> Result<(Segment, InFlight), Obstacle> {
+        let registration = match regions.local_registration(self, memory) {
+            Some(registration) => registration,
             None if memory.len() <= FRAME_BYTES => {
                 let slot = self.find_slot(link).map_err(Obstacle::Refused)?;
-                let hold = Hold { slot: Some(slot), ..Hold::default() };
-                return Ok((self.fabric.outgoing.segment(slot, memory.len()), hold));
+                let in_flight = InFlight { slot: Some(slot), ..InFlight::default() };
+                return Ok((self.shared.outgoing.segment(slot, memory.len()), in_flight));
             }
             None => {
                 // SAFETY: no peer gets any right.
-                let region = unsafe { self.register(memory, rights) }.ok_or(Obstacle::Unable)?;
-                self.counters.transfer_registrations += 1;
-                Pin::Transfer(region)
+                unsafe { self.register_for_transfer(memory, rights) }.ok_or(Obstacle::Unable)?
             }
         };
-        Ok((pin.region().segment(memory), Hold { pin: Some(pin), ..Hold::default() }))
+        Ok((
+            registration.region().segment(memory),
+            InFlight { registration: Some(registration), ..InFlight::default() },
+        ))
     }
 
     /// # Safety
@@ -70,21 +71,26 @@ impl Links {
         if source.is_empty() {
             return Ok(Finish::Now);
         }
-        self.find_place(link).map_err(Obstacle::Refused)?;
-        let (segment, hold) = match self.connection(link) {
+        self.check_queue_room(link).map_err(Obstacle::Refused)?;
+        let (segment, in_flight) = match self.connection(link) {
             Some(it) if source.len() <= it.inline_bytes() => {
-                (Segment::inline(source), Hold::default())
+                (Segment::inline(source), InFlight::default())
             }
-            _ => self.reach(link, regions, source, Rights::empty())?,
+            _ => self.local_segment(link, regions, source, Rights::empty())?,
         };
         self.counters.writes += 1;
         // SAFETY: a free slot is nobody's, and the rest is the caller's promise.
         unsafe {
-            if let Some(slot) = hold.slot {
-                let to = self.fabric.outgoing.bytes(slot, source.len());
+            if let Some(slot) = in_flight.slot {
+                let to = self.shared.outgoing.bytes(slot, source.len());
                 source.cast::<u8>().copy_to_nonoverlapping(to.cast(), source.len());
             }
-            self.post(link, Operation::Write(at), &[segment], Hold { token: Some(token), ..hold });
+            self.post(
+                link,
+                Operation::Write(at),
+                &[segment],
+                InFlight { token: Some(token), ..in_flight },
+            );
         }
         Ok(Finish::Later)
     }
@@ -102,16 +108,18 @@ impl Links {
         if destination.is_empty() {
             return Ok(Finish::Now);
         }
-        self.find_place(link).map_err(Obstacle::Refused)?;
+        self.check_queue_room(link).map_err(Obstacle::Refused)?;
         if !self.can_read(link) {
             return Err(Obstacle::Unable);
         }
-        let (segment, hold) = self.reach(link, regions, destination, Rights::LOCAL_WRITE)?;
-        let hold = Hold { token: Some(token), fetch: Fetch::Bytes(destination), ..hold };
+        let (segment, in_flight) =
+            self.local_segment(link, regions, destination, Rights::LOCAL_WRITE)?;
+        let in_flight =
+            InFlight { token: Some(token), fetch: Fetch::Bytes(destination), ..in_flight };
         self.counters.reads += 1;
-        self.counters.read_bytes += destination.len() as u64;
+        self.counters.read_bytes = self.counters.read_bytes.wrapping_add(destination.len() as u64);
         // SAFETY: the caller's promise.
-        unsafe { self.post(link, Operation::Read(at), &[segment], hold) };
+        unsafe { self.post(link, Operation::Read(at), &[segment], in_flight) };
         Ok(Finish::Later)
     }
 
@@ -123,12 +131,17 @@ impl Links {
         token: Token,
     ) -> Result<(), Obstacle> {
         let operation = native(at, operation).ok_or(Obstacle::Unable)?;
-        let slot = self.find_place(link).and_then(|()| self.find_slot(link));
+        let slot = self.check_queue_room(link).and_then(|()| self.find_slot(link));
         let slot = slot.map_err(Obstacle::Refused)?;
-        let hold = Hold { slot: Some(slot), pin: None, token: Some(token), fetch: Fetch::Word };
+        let in_flight = InFlight {
+            slot: Some(slot),
+            registration: None,
+            token: Some(token),
+            fetch: Fetch::Word,
+        };
         self.counters.atomics += 1;
         // SAFETY: the slot is held.
-        unsafe { self.post(link, operation, &[self.fabric.outgoing.segment(slot, 8)], hold) };
+        unsafe { self.post(link, operation, &[self.shared.outgoing.segment(slot, 8)], in_flight) };
         Ok(())
     }
 }

@@ -15,10 +15,10 @@ use super::transfer::remote;
 use super::{NAME, Rc, destination};
 use crate::common::{Member, Name};
 
-// SAFETY: the only pointers are to memory that the core has lent to this transport, not to a thread.
+// SAFETY: the only pointers are to memory that the core has given to this transport, not to a thread.
 unsafe impl Send for Rc {}
 
-// SAFETY: slots are cache-aligned and a header is 24 bytes, so bodies are aligned. A lent slot is in
+// SAFETY: slots are cache-aligned and a header is 24 bytes, so bodies are aligned. The current slot is in
 // no queue that `close` purges, and the buffers last as long as the transport. The caller's memory is
 // registered with exact bounds, and `close`, `revoke` and `deregister` end the device's access.
 unsafe impl Transport for Rc {
@@ -44,7 +44,7 @@ unsafe impl Transport for Rc {
 
     fn unlisten(&mut self, listener: u32) {
         if let Some(links) = &mut self.links {
-            links.doors.close(listener);
+            links.acceptor.unlisten(listener);
         }
     }
 
@@ -95,8 +95,8 @@ unsafe impl Transport for Rc {
         }
     }
 
-    /// Registering a frame's worth of bytes costs more than copying them, so only a body that lies
-    /// in a region goes without a copy.
+    /// Registering a frame's worth of bytes costs more than copying them, so only a body that is
+    /// registered already goes without a copy.
     unsafe fn send_gathered(
         &mut self,
         link: LinkId,
@@ -105,13 +105,13 @@ unsafe impl Transport for Rc {
         token: Token,
     ) -> Result<Finish, Refusal> {
         let links = self.links.as_mut().ok_or(Refusal::Link)?;
-        let can_gather = !body.is_empty() && self.site.device.limits().segments > 1;
+        let can_gather = !body.is_empty() && self.local.device.limits().segments > 1;
         // SAFETY: the caller keeps `body` readable.
         unsafe {
-            match can_gather.then(|| self.regions.pin(links, body)).flatten() {
-                Some(pin) => {
-                    links.send_pinned(link, header, (body, pin), token).map(|()| Finish::Later)
-                }
+            match can_gather.then(|| self.regions.local_registration(links, body)).flatten() {
+                Some(registration) => links
+                    .send_registered(link, header, (body, registration), token)
+                    .map(|()| Finish::Later),
                 None => self.send(link, header, body.as_ref(), false).map(|()| Finish::Now),
             }
         }
@@ -121,8 +121,8 @@ unsafe impl Transport for Rc {
     fn poll(&mut self, _now_ns: u64) {
         if let Some(links) = &mut self.links {
             links.may_have_input = true;
-            links.reap();
-            links.pay_grants();
+            links.poll_sends();
+            links.send_pending_grants();
         }
     }
 
@@ -146,6 +146,7 @@ unsafe impl Transport for Rc {
     fn housekeep(&mut self, now_ns: u64) {
         if let Some(links) = &mut self.links {
             links.housekeep(now_ns);
+            self.regions.segments.forget_freed();
         }
     }
 
@@ -233,7 +234,7 @@ unsafe impl Transport for Rc {
         let can_read = self.links.as_mut()?.can_read(link);
         let mut able = Access::WRITE;
         able.set(Access::READ, can_read);
-        let has_atomics = self.site.device.limits().atomicity != Atomicity::None;
+        let has_atomics = self.local.device.limits().atomicity != Atomicity::None;
         able.set(Access::ATOMIC_BASIC, can_read && has_atomics);
         Some(Reach { mapped: None, access: access & able })
     }

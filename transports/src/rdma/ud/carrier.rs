@@ -7,13 +7,13 @@ use spinwire_core::datagram::{Carrier, Entrance, HEAD_BYTES, Received, Route};
 use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
 use spinwire_linux::Epoll;
 
-use super::peer::{ADDRESS_DOOR, Destination, Label, Peer};
-use super::queues::{Queues, Way};
+use super::peer::{ADDRESS_SERVICE_ID, Destination, Immediate, Peer};
+use super::queues::{PathState, Queues};
 use crate::common::{Name, Settings, nanoseconds, system};
-use crate::rdma::Site;
+use crate::rdma::DevicePort;
 
 pub(crate) struct Adapter {
-    pub(super) site: Site,
+    pub(super) local: DevicePort,
     pub(super) epoll: Epoll,
     /// Made by the first connection or listener, because it locks memory.
     pub(super) queues: Option<Box<Queues>>,
@@ -38,7 +38,7 @@ impl Adapter {
             _ => return Err(Error::Invalid("`ud_send_queues` must be from 1 to 64")),
         };
         let mut adapter = Self {
-            site: Site::choose(&settings.interfaces)?,
+            local: DevicePort::choose(&settings.interfaces)?,
             epoll: Epoll::new().map_err(system)?,
             queues: None,
             routes: Routes::NONE,
@@ -47,7 +47,7 @@ impl Adapter {
             connect_timeout_ns: nanoseconds(settings.handshake_timeout),
         };
         if settings.port.is_some() {
-            let (lid, gid) = adapter.site.own_destination();
+            let (lid, gid) = adapter.local.own_destination();
             let queue_pair = adapter.start()?.0.own_number();
             adapter.routes = Destination { queue_pair, lid, gid }.encode();
         }
@@ -57,7 +57,7 @@ impl Adapter {
     fn start(&mut self) -> Result<(&mut Queues, &Epoll), Error> {
         let queues = match self.queues.take() {
             Some(queues) => queues,
-            None => Box::new(Queues::open(&self.site, self.links, self.send_queues, &self.epoll)?),
+            None => Box::new(Queues::open(&self.local, self.links, self.send_queues, &self.epoll)?),
         };
         let queues = self.queues.insert(queues);
         queues.broken.map_or(Ok((queues, &self.epoll)), Err)
@@ -80,7 +80,8 @@ unsafe impl Carrier for Adapter {
     fn route(&mut self, target: &Target<Name>, _route: u8) -> Result<Route<Peer>, Error> {
         let peer = peer_of(target).ok_or(Error::Unreachable)?;
         if let Peer::Worker(Destination { lid, gid, .. }) = peer
-            && ((lid == 0) != self.site.port.ethernet || gid.is_none() && self.site.port.needs_gid)
+            && ((lid == 0) != self.local.port.ethernet
+                || gid.is_none() && self.local.port.needs_gid)
         {
             return Err(Error::Unavailable("the peer's RDMA port is on another kind of fabric"));
         }
@@ -94,8 +95,8 @@ unsafe impl Carrier for Adapter {
     }
 
     fn unlisten(&mut self, listener: u32) {
-        if let Some(doors) = self.queues.as_mut().and_then(|queues| queues.doors.as_mut()) {
-            doors.close(listener);
+        if let Some(acceptor) = self.queues.as_mut().and_then(|queues| queues.acceptor.as_mut()) {
+            acceptor.unlisten(listener);
         }
     }
 
@@ -103,26 +104,32 @@ unsafe impl Carrier for Adapter {
         let (Some(queues), Peer::Sender(completion, grh)) = (&self.queues, peer) else {
             return None;
         };
-        match Label::of(completion)?.door {
-            ADDRESS_DOOR => (self.routes != Routes::NONE).then_some(Entrance::Address),
-            door => {
+        match Immediate::of(completion)?.service_id {
+            ADDRESS_SERVICE_ID => (self.routes != Routes::NONE).then_some(Entrance::Address),
+            service_id => {
                 let path = || queues.path_back(*completion, grh);
-                queues.doors.as_ref()?.admit(&self.site, door, path)?.map(Entrance::Listener)
+                queues
+                    .acceptor
+                    .as_ref()?
+                    .admit(&self.local, service_id, path)?
+                    .map(Entrance::Listener)
             }
         }
     }
 
     fn open(&mut self, link: LinkId, peer: &Peer) -> Result<usize, Error> {
         let (queues, epoll) = self.start()?;
-        queues.ways[link.index()] = match *peer {
+        queues.paths[link.index()] = match *peer {
             Peer::Worker(Destination { queue_pair, lid, gid }) => {
-                let path = queues.site.path_to(lid, gid);
-                Way::Known(queues.envelope(path, queue_pair, ADDRESS_DOOR)?)
+                let path = queues.local.path_to(lid, gid);
+                PathState::Resolved(queues.send_address(path, queue_pair, ADDRESS_SERVICE_ID)?)
             }
-            Peer::Listener(name) => queues.seek(epoll, link, name)?,
-            Peer::Sender(completion, grh) => Way::Known(queues.answer(completion, &grh)?),
+            Peer::Listener(name) => queues.start_lookup(epoll, link, name)?,
+            Peer::Sender(completion, grh) => {
+                PathState::Resolved(queues.reply_address(completion, &grh)?)
+            }
         };
-        Ok(self.site.port.mtu_bytes)
+        Ok(self.local.port.mtu_bytes)
     }
 
     fn close(&mut self, link: LinkId, _peer: &Peer) {

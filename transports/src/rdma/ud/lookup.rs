@@ -9,9 +9,9 @@ use spinwire_linux::Epoll;
 use spinwire_linux::verbs::{ConnectionId, Happening, Parameters, Service};
 
 use super::peer::Peer;
-use super::queues::{Queues, Way};
+use super::queues::{PathState, Queues};
 use crate::common::system;
-use crate::rdma::{DEVICE_FAILED, Doors};
+use crate::rdma::{Acceptor, DEVICE_FAILED};
 
 /// A link whose listener is being looked up.
 pub(super) struct Lookup {
@@ -21,9 +21,12 @@ pub(super) struct Lookup {
     pub(super) request: Option<[u8; HEAD_BYTES]>,
 }
 
-fn provide<'a>(doors: &'a mut Option<Doors>, epoll: &Epoll) -> Result<&'a mut Doors, Error> {
-    let present = doors.take().map_or_else(|| Doors::new(Service::Datagram, epoll), Ok)?;
-    Ok(doors.insert(present))
+fn ensure<'a>(
+    acceptor: &'a mut Option<Acceptor>,
+    epoll: &Epoll,
+) -> Result<&'a mut Acceptor, Error> {
+    let present = acceptor.take().map_or_else(|| Acceptor::new(Service::Datagram, epoll), Ok)?;
+    Ok(acceptor.insert(present))
 }
 
 impl Queues {
@@ -33,31 +36,34 @@ impl Queues {
         listener: u32,
         name: SocketAddr,
     ) -> Result<SocketAddr, Error> {
-        provide(&mut self.doors, epoll)?.open(&self.site, Some(listener), name)
+        ensure(&mut self.acceptor, epoll)?.listen(&self.local, Some(listener), name)
     }
 
-    pub(super) fn seek(
+    pub(super) fn start_lookup(
         &mut self,
         epoll: &Epoll,
         link: LinkId,
         name: SocketAddr,
-    ) -> Result<Way, Error> {
-        let id = provide(&mut self.doors, epoll)?.dial(&self.site, link, name)?;
-        Ok(Way::Sought(Box::new(Lookup { id, name, request: None })))
+    ) -> Result<PathState, Error> {
+        let id = ensure(&mut self.acceptor, epoll)?.resolve(&self.local, link, name)?;
+        Ok(PathState::Resolving(Box::new(Lookup { id, name, request: None })))
     }
 
     pub(super) fn serve_manager(&mut self) {
         let queue_pair = self.own_number();
-        let Some(doors) = &self.doors else { return };
-        let news = doors.serve(|mut knock| {
-            let answer =
-                Parameters { private_data: &[knock.door], queue_pair, ..Parameters::default() };
-            self.counters.accepted += u64::from(knock.id.accept(answer).is_ok());
+        let Some(acceptor) = &self.acceptor else { return };
+        let events = acceptor.serve(&self.local, |mut request| {
+            let reply = Parameters {
+                private_data: &[request.service_id],
+                queue_pair,
+                ..Parameters::default()
+            };
+            self.counters.accepted += u64::from(request.id.accept(reply).is_ok());
         });
-        for (link, happening) in news {
+        for (link, happening) in events {
             if self.advance(link, happening).is_err()
-                && let Way::Sought(lookup) =
-                    std::mem::replace(&mut self.ways[link.index()], Way::None)
+                && let PathState::Resolving(lookup) =
+                    std::mem::replace(&mut self.paths[link.index()], PathState::None)
             {
                 self.bounced.extend(lookup.request);
             }
@@ -65,16 +71,17 @@ impl Queues {
     }
 
     fn advance(&mut self, link: LinkId, happening: Happening) -> Result<(), Error> {
-        let Way::Sought(lookup) = &mut self.ways[link.index()] else { return Ok(()) };
+        let PathState::Resolving(lookup) = &mut self.paths[link.index()] else { return Ok(()) };
         match happening {
-            Happening::AddressResolved if self.site.serves(&lookup.id) => {
+            Happening::AddressResolved if self.local.serves(&lookup.id) => {
                 lookup.id.resolve_route().map_err(system)
             }
             Happening::RouteResolved => lookup.id.connect(Parameters::default()).map_err(system),
             Happening::Found(path, queue_pair, offer) => {
                 let (request, peer) = (lookup.request, Peer::Listener(lookup.name));
-                let &door = offer.private_data.first().ok_or(Error::Unreachable)?;
-                self.ways[link.index()] = Way::Known(self.envelope(path, queue_pair, door)?);
+                let &service_id = offer.private_data.first().ok_or(Error::Unreachable)?;
+                self.paths[link.index()] =
+                    PathState::Resolved(self.send_address(path, queue_pair, service_id)?);
                 if let Some(request) = request {
                     // If this is refused, the link asks again by its timer.
                     _ = self.send(Some(link), &peer, &request, &[]);

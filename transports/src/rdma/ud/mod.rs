@@ -34,7 +34,7 @@ impl Member for Ud {
     fn open(settings: &Settings) -> Result<Self, Error> {
         let adapter = Adapter::open(settings)?;
         let seed = u64::from_le_bytes(spinwire_linux::random_bytes().map_err(system)?);
-        let mut config = Config::new(NAME, settings.links, adapter.site.port.mtu_bytes, seed);
+        let mut config = Config::new(NAME, settings.links, adapter.local.port.mtu_bytes, seed);
         config.silence_timeout_ns = settings.silence_timeout.map(nanoseconds);
         Self::new(adapter, config, Heap)
     }

@@ -5,8 +5,8 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use spinwire_core::transport::Routes;
 use spinwire_linux::verbs::{Completion, GRH_BYTES};
 
-/// The door of a worker's address.
-pub(super) const ADDRESS_DOOR: u8 = 0;
+/// The service id of a worker's address, which no listener has.
+pub(super) const ADDRESS_SERVICE_ID: u8 = 0;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Peer {
@@ -20,20 +20,20 @@ pub(crate) enum Peer {
 
 /// A datagram's immediate bits.
 #[derive(Clone, Copy)]
-pub(super) struct Label {
+pub(super) struct Immediate {
     /// Where its sender receives. Such a number has 24 bits.
     pub(super) queue_pair: u32,
-    /// What a request to connect is for.
-    pub(super) door: u8,
+    /// Which listener a request to connect is for.
+    pub(super) service_id: u8,
 }
 
-impl Label {
+impl Immediate {
     pub(super) fn of(completion: &Completion) -> Option<Self> {
-        completion.immediate().map(|bits| Self { queue_pair: bits >> 8, door: bits as u8 })
+        completion.immediate().map(|bits| Self { queue_pair: bits >> 8, service_id: bits as u8 })
     }
 
     pub(super) fn bits(self) -> u32 {
-        self.queue_pair << 8 | u32::from(self.door)
+        self.queue_pair << 8 | u32::from(self.service_id)
     }
 }
 

@@ -11,7 +11,7 @@ use spinwire_core::transport::LinkId;
 const QUOTA: u32 = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Claim {
+enum LinkState {
     None,
     Waiting,
     Holding(usize),
@@ -22,12 +22,12 @@ struct Lease {
     link: LinkId,
     posted: u32,
     /// The passes for which the queue is kept although nothing was posted yet.
-    patience: usize,
+    grace_passes: usize,
 }
 
 pub(super) struct Pool {
     leases: Vec<Option<Lease>>,
-    claims: Vec<Claim>,
+    states: Vec<LinkState>,
     /// A waiting link is a group with itself as its only element.
     arbiter: Arbiter<0, Vec<Group>>,
     nodes: Vec<Links>,
@@ -40,7 +40,7 @@ impl Pool {
     pub(super) fn new(queues: usize, links: usize) -> Self {
         Self {
             leases: vec![None; queues],
-            claims: vec![Claim::None; links],
+            states: vec![LinkState::None; links],
             arbiter: Arbiter::new(vec![Group::default(); links], 1),
             nodes: vec![Links::default(); links],
             waiting: 0,
@@ -50,19 +50,19 @@ impl Pool {
     }
 
     pub(super) fn held_by(&self, link: LinkId) -> Option<usize> {
-        match self.claims[link.index()] {
-            Claim::Holding(queue) => Some(queue),
-            Claim::None | Claim::Waiting => None,
+        match self.states[link.index()] {
+            LinkState::Holding(queue) => Some(queue),
+            LinkState::None | LinkState::Waiting => None,
         }
     }
 
     /// The queue on which `link` may post one datagram now. Without one, it waits its turn.
     pub(super) fn request(&mut self, link: LinkId) -> Option<usize> {
-        if self.claims[link.index()] == Claim::None {
+        if self.states[link.index()] == LinkState::None {
             match self.free_queue().filter(|_| self.waiting == 0) {
-                Some(queue) => self.lend(queue, link),
+                Some(queue) => self.assign(queue, link),
                 None => {
-                    self.claims[link.index()] = Claim::Waiting;
+                    self.states[link.index()] = LinkState::Waiting;
                     self.arbiter.push(&mut self.nodes[..], link.0, link.0);
                     self.arbiter.schedule(link.0);
                     self.waiting += 1;
@@ -73,17 +73,17 @@ impl Pool {
         let queue = self.held_by(link)?;
         let lease =
             self.leases[queue].as_mut().filter(|it| it.posted < QUOTA || self.waiting == 0)?;
-        (lease.posted, lease.patience) = (lease.posted.saturating_add(1), 0);
+        (lease.posted, lease.grace_passes) = (lease.posted.saturating_add(1), 0);
         Some(queue)
     }
 
-    /// Takes back the queues that are idle, and lends them to the links that have waited longest.
+    /// Takes back the queues that are idle, and assigns them to the links that have waited longest.
     pub(super) fn rotate(&mut self, is_idle: impl Fn(usize) -> bool) {
         for (queue, place) in self.leases.iter_mut().enumerate() {
             match place {
-                Some(lease) if lease.patience > 0 => lease.patience -= 1,
+                Some(lease) if lease.grace_passes > 0 => lease.grace_passes -= 1,
                 Some(lease) if is_idle(queue) => {
-                    self.claims[lease.link.index()] = Claim::None;
+                    self.states[lease.link.index()] = LinkState::None;
                     *place = None;
                 }
                 _ => {}
@@ -93,16 +93,16 @@ impl Pool {
         while let Some((turn, queue)) = self.arbiter.next(&mut budget).zip(self.free_queue()) {
             self.arbiter.answer(&mut self.nodes[..], &mut budget, turn, Answer::Remove);
             self.waiting -= 1;
-            self.lend(queue, LinkId(turn.element));
+            self.assign(queue, LinkId(turn.element));
         }
     }
 
-    /// Forgets a link. What it has posted still leaves, ahead of the next tenant's datagrams.
+    /// Forgets a link. What it has posted still leaves, ahead of the next link's datagrams.
     pub(super) fn leave(&mut self, link: LinkId) {
-        match std::mem::replace(&mut self.claims[link.index()], Claim::None) {
-            Claim::None => {}
-            Claim::Holding(queue) => self.leases[queue] = None,
-            Claim::Waiting => {
+        match std::mem::replace(&mut self.states[link.index()], LinkState::None) {
+            LinkState::None => {}
+            LinkState::Holding(queue) => self.leases[queue] = None,
+            LinkState::Waiting => {
                 self.arbiter.remove(&mut self.nodes[..], link.0, link.0);
                 self.waiting -= 1;
             }
@@ -113,12 +113,12 @@ impl Pool {
         self.leases.iter().position(Option::is_none)
     }
 
-    fn lend(&mut self, queue: usize, link: LinkId) {
-        // Refused links are offered again a few dozen in a pass, so this one's turn may take a
+    fn assign(&mut self, queue: usize, link: LinkId) {
+        // Refused links are tried again a few dozen in a pass, so this one's turn may take a
         // while. It may also never come, if its data was acknowledged meanwhile.
-        let patience = 2 + self.waiting / 16;
-        self.leases[queue] = Some(Lease { link, posted: 0, patience });
-        self.claims[link.index()] = Claim::Holding(queue);
+        let grace_passes = 2 + self.waiting / 16;
+        self.leases[queue] = Some(Lease { link, posted: 0, grace_passes });
+        self.states[link.index()] = LinkState::Holding(queue);
         self.leases_given += 1;
     }
 }

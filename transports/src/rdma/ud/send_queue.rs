@@ -9,7 +9,7 @@ use spinwire_core::Error;
 use spinwire_linux::verbs::{AddressHandle, Capacity, Operation, QueuePair, Work};
 
 use crate::common::system;
-use crate::rdma::{Buffers, Fabric};
+use crate::rdma::{Buffers, SharedQueues};
 
 pub(super) const DEPTH: u32 = 32;
 const CAPACITY: Capacity = Capacity { depth: DEPTH, segments: 1, inline_bytes: 128 };
@@ -17,11 +17,11 @@ const FIRST: u32 = u32::MAX - 20;
 
 /// What a datagram is sent to, and with.
 #[derive(Clone)]
-pub(super) struct Envelope {
+pub(super) struct SendAddress {
     /// Shared, because the device needs it until the send completes, and a link may close sooner.
-    pub(super) address: Arc<AddressHandle>,
+    pub(super) handle: Arc<AddressHandle>,
     pub(super) queue_pair: u32,
-    pub(super) label: u32,
+    pub(super) immediate: u32,
 }
 
 pub(super) struct SendQueue {
@@ -29,7 +29,7 @@ pub(super) struct SendQueue {
     /// Its place among the transport's queues, which picks its slots.
     index: u32,
     /// The datagrams that are not known to have left, oldest first.
-    envelopes: VecDeque<Envelope>,
+    addresses: VecDeque<SendAddress>,
     /// The number of the next datagram.
     next: u32,
     /// The length of the newest, while it is held back. Only the last of a burst is signalled.
@@ -37,18 +37,18 @@ pub(super) struct SendQueue {
 }
 
 impl SendQueue {
-    pub(super) fn new(fabric: &Fabric, port: u8, index: u32) -> Result<Self, Error> {
-        let pair = fabric.datagram_pair(CAPACITY, port)?;
-        let envelopes = VecDeque::with_capacity(DEPTH as usize);
-        Ok(Self { pair, index, envelopes, next: FIRST, staged: None })
+    pub(super) fn new(shared: &SharedQueues, index: u32) -> Result<Self, Error> {
+        let pair = shared.datagram_pair(CAPACITY)?;
+        let addresses = VecDeque::with_capacity(DEPTH as usize);
+        Ok(Self { pair, index, addresses, next: FIRST, staged: None })
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.envelopes.is_empty()
+        self.addresses.is_empty()
     }
 
     pub(super) fn is_full(&self) -> bool {
-        self.envelopes.len() >= self.pair.capacity().depth as usize
+        self.addresses.len() >= self.pair.capacity().depth as usize
     }
 
     pub(super) fn is_inline(&self, len: usize) -> bool {
@@ -63,7 +63,7 @@ impl SendQueue {
     pub(super) fn stage(
         &mut self,
         slots: &Buffers,
-        envelope: Envelope,
+        address: SendAddress,
         head: &[u8],
         payload: &[u8],
     ) -> Result<(), Error> {
@@ -74,7 +74,7 @@ impl SendQueue {
         let bytes = unsafe { slots.bytes(self.slot(self.next), len).as_mut() };
         bytes[..head.len()].copy_from_slice(head);
         bytes[head.len()..].copy_from_slice(payload);
-        self.envelopes.push_back(envelope);
+        self.addresses.push_back(address);
         (self.next, self.staged) = (self.next.wrapping_add(1), Some(len));
         Ok(())
     }
@@ -84,11 +84,11 @@ impl SendQueue {
     }
 
     fn post(&mut self, slots: &Buffers, signalled: bool) -> Result<(), Error> {
-        let Some((len, to)) = self.staged.take().zip(self.envelopes.back()) else { return Ok(()) };
-        let (address, queue_pair) = (&*to.address, to.queue_pair);
+        let Some((len, to)) = self.staged.take().zip(self.addresses.back()) else { return Ok(()) };
+        let (address, queue_pair) = (&*to.handle, to.queue_pair);
         let work = Work {
             id: u64::from(self.index) << 32 | u64::from(self.next),
-            operation: Operation::SendTo { address, queue_pair, immediate: to.label },
+            operation: Operation::SendTo { address, queue_pair, immediate: to.immediate },
             segments: &[slots.segment(self.slot(self.next.wrapping_sub(1)), len)],
             signalled,
             inline: self.is_inline(len),
@@ -105,6 +105,6 @@ impl SendQueue {
     /// Frees what was posted up to the request with this number.
     pub(super) fn complete(&mut self, id: u64) {
         let later = self.next.wrapping_sub(id as u32) as usize;
-        self.envelopes.drain(..self.envelopes.len().saturating_sub(later));
+        self.addresses.drain(..self.addresses.len().saturating_sub(later));
     }
 }

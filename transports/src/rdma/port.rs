@@ -9,9 +9,9 @@ use spinwire_linux::verbs::{
     ConnectionId, Device, EventChannel, Gid, GidKind, Missing, Path, Port, Service,
 };
 
-/// A worker's place on the fabric.
+/// The port that a worker uses, with its device.
 #[derive(Clone)]
-pub(crate) struct Site {
+pub(crate) struct DevicePort {
     pub(crate) device: Arc<Device>,
     pub(crate) port: Port,
     /// The source of this side's packets, where they need one.
@@ -24,15 +24,15 @@ pub(super) fn unavailable(missing: Missing) -> Error {
     Error::Unavailable(missing.0)
 }
 
-impl Site {
-    /// The first active port that `wanted` allows, by its device, interface or address. Those with
+impl DevicePort {
+    /// The first usable port that `wanted` allows, by its device, interface or address. Those with
     /// an IP address come first.
     pub(crate) fn choose(wanted: &[String]) -> Result<Self, Error> {
         let devices = Device::open_all().map_err(unavailable)?;
         let interfaces = rdma_interfaces();
         let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|it| it == name);
         let mut reason = "no RDMA port is active (check the cable and the subnet manager)";
-        let mut sites = Vec::new();
+        let mut candidates = Vec::new();
         for device in devices {
             for port in device.ports().filter(|port| port.active) {
                 reason = "no active RDMA port belongs to the chosen interfaces";
@@ -46,19 +46,20 @@ impl Site {
                     })
                     .map(|interface| interface.address);
                 if whole_device || address.is_some() {
-                    let site =
+                    let candidate =
                         |gid| Self { device: device.clone(), port: port.clone(), gid, address };
-                    sites.extend(best_gid(&port, address).map(site));
+                    candidates.extend(best_gid(&port, address).map(candidate));
                 }
             }
         }
-        let best = sites.into_iter().min_by_key(|site| site.address.is_none());
-        match best.ok_or(Error::Unavailable(reason))? {
-            site if site.device.limits().shared_receive_depth == 0 => {
-                Err(Error::Unavailable("the RDMA device has no shared receive queues"))
-            }
-            site => Ok(site),
+        if !candidates.is_empty() {
+            reason = "the RDMA device has no shared receive queues";
         }
+        candidates.retain(|it| it.device.limits().shared_receive_depth != 0);
+        candidates
+            .into_iter()
+            .min_by_key(|it| it.address.is_none())
+            .ok_or(Error::Unavailable(reason))
     }
 
     /// The address by which rdma_cm knows the port.
@@ -68,7 +69,7 @@ impl Site {
     }
 
     /// RDMA has no loopback interface, so the port's own address stands for "this host".
-    pub(crate) fn locate(&self, mut name: SocketAddr) -> Result<SocketAddr, Error> {
+    pub(crate) fn substitute_loopback(&self, mut name: SocketAddr) -> Result<SocketAddr, Error> {
         let own = self.address()?;
         if name.ip().is_loopback() || name.ip().is_unspecified() {
             name = SocketAddr::new(own, name.port());
@@ -76,7 +77,7 @@ impl Site {
         Ok(name)
     }
 
-    /// The way to another port.
+    /// The path to another port.
     pub(crate) fn path_to(&self, lid: u16, gid: Option<Ipv6Addr>) -> Path {
         Path::new(self.port.number, lid, gid.map(|gid| (self.gid, gid)))
     }
