@@ -17,7 +17,7 @@ const CHECK_FROM_BYTES: usize = 64 << 20;
 /// From this size on, private memory asks for huge pages.
 const HUGE_FROM_BYTES: usize = 4 << 20;
 
-/// Page-aligned, readable and writable memory, which is unmapped on drop.
+/// Page-aligned memory, which is unmapped on drop.
 #[derive(Debug)]
 pub struct Mapping {
     start: NonNull<u8>,
@@ -58,6 +58,16 @@ impl Mapping {
             // SAFETY: the byte is mapped. Reading a page of a memory file maps it for writing too.
             unsafe { byte.read_volatile() };
         })
+    }
+
+    /// Like [`shared`](Self::shared), but a store through it faults.
+    pub fn read_only(file: &MemoryFile) -> Result<Self> {
+        let flags = MapFlags::SHARED | MapFlags::POPULATE;
+        // SAFETY: as in `shared`.
+        let start = unsafe {
+            mm::mmap(ptr::null_mut(), file.size(), ProtFlags::READ, flags, file.as_fd(), 0)
+        };
+        Self::adopt(start, file.size())
     }
 
     /// The first byte.

@@ -7,7 +7,7 @@ use rustix::fs::{self, FallocateFlags, MemfdFlags, SealFlags};
 use rustix::io::Errno;
 
 use crate::mapping::check_available;
-use crate::{Error, Result, Shortage, above_stdio};
+use crate::{Error, Mapping, Result, Shortage, above_stdio};
 
 /// A nameless file in memory, whose size can never change.
 #[derive(Debug)]
@@ -23,6 +23,23 @@ const SMALLEST_PIECE_BYTES: u64 = 4096;
 impl MemoryFile {
     /// `len` zero bytes, all allocated now. `label` shows in the process's list of mappings.
     pub fn create(label: &CStr, len: usize) -> Result<Self> {
+        Self::unsealed(label, len)?.seal(FIXED_SIZE)
+    }
+
+    /// Like [`create`](Self::create), but the mapping that comes with it is the only way to write it.
+    pub fn create_read_only(label: &CStr, len: usize) -> Result<(Self, Mapping)> {
+        let file = Self::unsealed(label, len)?;
+        let mapping = Mapping::shared(&file)?;
+        Ok((file.seal(FIXED_SIZE | SealFlags::FUTURE_WRITE)?, mapping))
+    }
+
+    fn seal(self, seals: SealFlags) -> Result<Self> {
+        fs::fcntl_add_seals(&self.descriptor, seals)
+            .map_err(Error::during("seal shared memory"))?;
+        Ok(self)
+    }
+
+    fn unsealed(label: &CStr, len: usize) -> Result<Self> {
         // Passing this limit would raise SIGXFSZ.
         if Shortage::FileSize.limit().is_some_and(|limit| len as u64 > limit) {
             return Err(Error::shortage(len, Shortage::FileSize));
@@ -41,8 +58,6 @@ impl MemoryFile {
             other => other,
         }
         .map_err(Error::during("allocate shared memory"))?;
-        fs::fcntl_add_seals(&descriptor, FIXED_SIZE)
-            .map_err(Error::during("seal shared memory"))?;
         Ok(Self { descriptor, len })
     }
 
@@ -102,6 +117,14 @@ mod tests {
         };
         assert_eq!(in_pieces(len, allocate), Ok(()));
         assert_eq!(allocated, len);
+    }
+
+    #[test]
+    fn read_only_file_is_written_by_its_own_mapping_alone() {
+        let (file, _own) = MemoryFile::create_read_only(c"test", 4096).unwrap();
+        assert_eq!(Mapping::shared(&file).unwrap_err().errno(), Errno::PERM);
+        assert_eq!(rustix::io::pwrite(&file, b"x", 0), Err(Errno::PERM));
+        assert_eq!(Mapping::read_only(&file).unwrap().size(), 4096);
     }
 
     #[test]
