@@ -4,6 +4,7 @@
 
 mod clock;
 mod counters;
+mod credentials;
 mod descriptor;
 mod epoll;
 mod error;
@@ -20,15 +21,16 @@ pub mod verbs;
 
 pub use clock::monotonic_ns;
 pub use counters::{Counted, Counter};
+pub use credentials::Credentials;
 pub use descriptor::{above_stdio, with_stdio_reserved};
 pub use epoll::{Epoll, Interest, Ready, wait_readable};
 pub use error::{Error, Result, Shortage, last_errno};
 pub use event::{EventFd, TimerFd};
 pub use fork::{fork_count, fork_depth, watch_forks};
-pub use local::{Credentials, LocalAddress, LocalListener, LocalSocket, MAX_DESCRIPTORS, Received};
+pub use local::{LocalAddress, LocalListener, LocalSocket, MAX_DESCRIPTORS, Received};
 pub use mapping::Mapping;
 pub use memory_file::MemoryFile;
-pub use process::{has_ended, own_pidfd, read_process, write_process};
+pub use process::{RemoteMemory, guard_address, has_ended, own_pidfd, process_has_ended};
 pub use random::random_bytes;
 pub use rustix::io::Errno;
 pub use scheduling::{allowed_cpus, end_with_parent, raise_descriptor_limit, run_on_cpus};

@@ -1,9 +1,11 @@
 //! Unix sockets that carry short messages, and descriptors with them.
 
+use std::ffi::CString;
 use std::fs;
 use std::io::{IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
@@ -12,16 +14,17 @@ use rustix::io::Errno;
 use rustix::net::{
     self, AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags,
     SendAncillaryBuffer, SendAncillaryMessage, SendFlags, Shutdown, SocketAddrUnix, SocketFlags,
-    SocketType,
+    SocketType, UCred, sockopt,
 };
+use rustix::process::{getegid, geteuid, getpid, getuid};
 
-use crate::{Error, Result, above_stdio};
+use crate::{Credentials, Error, Result, above_stdio, fork_count, watch_forks};
 
 /// The most descriptors that go with one message.
 pub const MAX_DESCRIPTORS: usize = 3;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
-const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS));
+const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS), ScmCredentials(1));
 
 /// Where a [`LocalListener`] is.
 #[derive(Clone, Copy, Debug)]
@@ -47,11 +50,13 @@ fn new_socket() -> Result<OwnedFd> {
         .map_err(Error::during("create a local socket"))
 }
 
-/// A listening socket. Dropping it removes its path, except in a forked child.
+/// A listening socket, to which any user can connect. Dropping it removes its path, unless a forked
+/// process still has the socket.
 #[derive(Debug)]
 pub struct LocalListener {
+    /// Closed before the file is looked at.
     socket: OwnedFd,
-    _file: Option<SocketFile>,
+    file: Option<SocketFile>,
 }
 
 impl LocalListener {
@@ -73,7 +78,15 @@ impl LocalListener {
         };
         // The kernel lowers the backlog to its own limit.
         net::listen(&socket, i32::MAX).map_err(Error::during("listen"))?;
-        Ok(Self { socket, _file: file })
+        Ok(Self { socket, file })
+    }
+
+    /// Refuses connections from now on, in every process that has the socket.
+    pub fn stop(&self) {
+        let _ = net::shutdown(&self.socket, Shutdown::Both);
+        if let Some(file) = &self.file {
+            file.remove();
+        }
     }
 
     /// The next connection, if one waits.
@@ -103,13 +116,32 @@ fn is_abandoned(path: &Path) -> bool {
 struct SocketFile {
     path: PathBuf,
     inode: (u64, u64),
-    creator: u32,
+    /// The [`fork_count`] when it was made.
+    forks: u32,
 }
 
 impl SocketFile {
+    /// Opens the file to all users, as an abstract name is: each connection's user is checked.
     fn at(path: &Path) -> Option<Self> {
         let path = std::path::absolute(path).ok()?;
-        Some(Self { inode: inode(&path)?, path, creator: std::process::id() })
+        open_to_all(&path);
+        watch_forks();
+        Some(Self { inode: inode(&path)?, path, forks: fork_count() })
+    }
+
+    fn remove(&self) {
+        if inode(&self.path) == Some(self.inode) {
+            let _ = fs::remove_file(&self.path);
+        }
+    }
+}
+
+/// Through `libc`, which can refuse to follow a link that has taken the socket's place.
+#[allow(unsafe_code)]
+fn open_to_all(path: &Path) {
+    if let Ok(path) = CString::new(path.as_os_str().as_bytes()) {
+        // SAFETY: the path is a C string.
+        unsafe { libc::fchmodat(libc::AT_FDCWD, path.as_ptr(), 0o777, libc::AT_SYMLINK_NOFOLLOW) };
     }
 }
 
@@ -119,8 +151,8 @@ fn inode(path: &Path) -> Option<(u64, u64)> {
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if self.creator == std::process::id() && inode(&self.path) == Some(self.inode) {
-            let _ = fs::remove_file(&self.path);
+        if self.forks == fork_count() || is_abandoned(&self.path) {
+            self.remove();
         }
     }
 }
@@ -128,15 +160,6 @@ impl Drop for SocketFile {
 /// A connection that keeps the bounds of its messages.
 #[derive(Debug)]
 pub struct LocalSocket(OwnedFd);
-
-/// Who made the other end of a [`LocalSocket`].
-#[derive(Clone, Copy, Debug)]
-pub struct Credentials {
-    /// The process, unless it is outside this process's PID namespace.
-    pub pid: Option<u32>,
-    /// Whether it runs as this process's user.
-    pub same_user: bool,
-}
 
 /// What [`LocalSocket::receive`] found.
 #[derive(Debug)]
@@ -162,17 +185,50 @@ impl LocalSocket {
         connected.map(|()| Self(socket)).map_err(Error::during("connect to a local socket"))
     }
 
-    /// Who is at the other end.
+    /// Who connected or listened at the other end, as it was at that time.
     pub fn credentials(&self) -> Result<Credentials> {
-        crate::process::peer_credentials(self.0.as_fd())
+        Credentials::of_peer(self.0.as_fd())
+    }
+
+    /// Has the kernel note who sends each message, until [`take_sender`](Self::take_sender).
+    pub fn expect_sender(&self) -> Result<()> {
+        sockopt::set_socket_passcred(&self.0, true).map_err(Error::during("identify a local peer"))
+    }
+
+    /// Who sent the message that is next. A listener may have forked or changed its user since
+    /// the time of its [`credentials`](Self::credentials). Call it once, when the socket is readable.
+    pub fn take_sender(&self) -> Result<Credentials> {
+        let sender = Credentials::of_next_message(self.0.as_fd());
+        // `receive` cannot take credentials.
+        sockopt::set_socket_passcred(&self.0, false)
+            .map_err(Error::during("identify a local peer"))?;
+        sender.map_or_else(|| self.credentials(), Ok)
     }
 
     /// Sends a message that is not empty, with copies of up to [`MAX_DESCRIPTORS`] descriptors.
     pub fn send(&self, message: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        self.send_as(None, message, descriptors)
+    }
+
+    /// Like [`send`](Self::send), for a peer that will [take the sender](Self::take_sender).
+    pub fn send_identified(&self, message: &[u8], descriptors: &[BorrowedFd<'_>]) -> Result<()> {
+        // By itself, the kernel would name the real user, not the effective one.
+        let own = UCred { pid: getpid(), uid: geteuid(), gid: getegid() };
+        self.send_as((own.uid != getuid()).then_some(own), message, descriptors)
+    }
+
+    fn send_as(
+        &self,
+        sender: Option<UCred>,
+        message: &[u8],
+        descriptors: &[BorrowedFd<'_>],
+    ) -> Result<()> {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = SendAncillaryBuffer::new(&mut space);
-        let fits =
-            descriptors.is_empty() || control.push(SendAncillaryMessage::ScmRights(descriptors));
+        let fits = descriptors.len() <= MAX_DESCRIPTORS
+            && sender.is_none_or(|it| control.push(SendAncillaryMessage::ScmCredentials(it)))
+            && (descriptors.is_empty()
+                || control.push(SendAncillaryMessage::ScmRights(descriptors)));
         let flags = SendFlags::NOSIGNAL | SendFlags::DONTWAIT;
         let sent = match fits {
             true => net::sendmsg(&self.0, &[IoSlice::new(message)], &mut control, flags),

@@ -47,6 +47,18 @@ impl Mapping {
         })
     }
 
+    /// `len` zero bytes that this process shares with those that it forks.
+    pub fn inherited(len: usize) -> Result<Self> {
+        // SAFETY: the kernel picks the place, so nothing is replaced.
+        let start = unsafe {
+            mm::mmap_anonymous(ptr::null_mut(), len.max(1), READ_WRITE, MapFlags::SHARED)
+        };
+        Self::adopt(start, len)?.populate(|byte| {
+            // SAFETY: the byte is mapped.
+            unsafe { byte.read_volatile() };
+        })
+    }
+
     /// The whole of `file`, shared with every process that maps it.
     pub fn shared(file: &MemoryFile) -> Result<Self> {
         // SAFETY: the kernel picks the place, so nothing is replaced. The file is sealed against

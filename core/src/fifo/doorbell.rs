@@ -83,9 +83,13 @@ impl<A: Atomics> Attention<A> {
         }
     }
 
-    /// Asks to be woken when the other side frees room, or no longer. Set it before arming.
+    /// Asks for the doorbell to be rung when the other side frees room, or no longer. After asking,
+    /// this side must find the ring full once more before it stops polling, or sleeps.
     pub fn set_wants_room(&self, wants_room: bool) {
         self.wants_room.store(wants_room.into(), Relaxed);
+        if wants_room {
+            A::fence(SeqCst);
+        }
     }
 }
 
@@ -134,11 +138,16 @@ impl<'a, A: Atomics, const GROUPS: usize> Ringer<'a, A, GROUPS> {
     #[inline]
     #[must_use]
     pub fn announce_room(&mut self) -> bool {
-        if self.may_sleep == 0 {
-            return false;
+        if self.may_sleep != 0 {
+            A::fence(SeqCst);
         }
-        A::fence(SeqCst);
-        self.attention.wants_room.load(Relaxed) != 0 && self.must_wake()
+        self.attention.wants_room.load(Relaxed) != 0 && self.ring_for_room()
+    }
+
+    #[cold]
+    fn ring_for_room(&mut self) -> bool {
+        self.ring();
+        self.may_sleep != 0 && self.must_wake()
     }
 
     fn ring(&self) {

@@ -170,7 +170,7 @@ impl<T: Transport> Context<T> {
             }
         }
         let wireup = &mut self.peers[peer].wireup;
-        if timeout.is_some() {
+        if timeout.is_some() && !matches!(wireup.refusal, Some(Error::Version { .. })) {
             (wireup.route, wireup.went_back) = (0, false);
             return self.defer_for(Task::Dial.of(peer), ABSENT_RETRY_NS);
         }
@@ -239,6 +239,11 @@ impl<T: Transport> Context<T> {
         let state = &mut self.peers[peer];
         let Some(dial) = state.wireup.dial else { return self.fail(peer, error) };
         match error {
+            // Before our hello, the version is that of one transport, and another may still match.
+            Error::Version { .. } if state.state == State::Dialing => {
+                state.wireup.refusal = Some(error);
+                self.pass_over(peer, error);
+            }
             Error::Rejected | Error::PeerFull | Error::Version { .. } => {
                 return self.fail(peer, error);
             }

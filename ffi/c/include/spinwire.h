@@ -8,6 +8,10 @@
 //   that its memory must be left alone, and that it completes exactly once: to spinwire_test,
 //   spinwire_wait_for or on_completion. Any other status is final, and no callback follows.
 // - Nothing happens between calls: a peer is served only while its worker makes progress.
+// - After fork, a worker that has endpoints stays with the parent, and one that has none goes to the
+//   first child that uses it. Elsewhere its operations fail with SPINWIRE_ERR_FORKED, and it may be
+//   destroyed. An idle child keeps its parent's ports open. A child that is forked inside a callback
+//   must exec or exit.
 
 #ifndef SPINWIRE_H
 #define SPINWIRE_H
@@ -441,6 +445,9 @@ typedef struct {
 
 // A bug in the library. Destroy the worker.
 #define SPINWIRE_ERR_INTERNAL -28
+
+// The worker belongs to another process since a fork.
+#define SPINWIRE_ERR_FORKED -29
 
 #ifdef __cplusplus
 extern "C" {

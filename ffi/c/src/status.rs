@@ -73,6 +73,8 @@ pub const SPINWIRE_ERR_NO_MEMORY: Status = -26;
 pub const SPINWIRE_ERR_SYSTEM: Status = -27;
 /// A bug in the library. Destroy the worker.
 pub const SPINWIRE_ERR_INTERNAL: Status = -28;
+/// The worker belongs to another process since a fork.
+pub const SPINWIRE_ERR_FORKED: Status = -29;
 
 /// A status's message: static text, never null.
 #[unsafe(no_mangle)]
@@ -110,6 +112,7 @@ pub extern "C" fn spinwire_status_message(status: Status) -> *const c_char {
         SPINWIRE_ERR_NO_MEMORY => c"out of memory",
         SPINWIRE_ERR_SYSTEM => c"the system refused",
         SPINWIRE_ERR_INTERNAL => c"internal error",
+        SPINWIRE_ERR_FORKED => c"the worker belongs to another process since a fork",
         _ => c"unknown status",
     }
     .as_ptr()
@@ -186,6 +189,7 @@ fn status_of(error: Error) -> Status {
         Error::Unavailable(_) => SPINWIRE_ERR_UNAVAILABLE,
         Error::OutOfMemory { .. } => SPINWIRE_ERR_NO_MEMORY,
         Error::System { .. } => SPINWIRE_ERR_SYSTEM,
+        Error::Forked => SPINWIRE_ERR_FORKED,
         _ => SPINWIRE_ERR_INTERNAL,
     }
 }

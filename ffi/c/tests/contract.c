@@ -205,7 +205,7 @@ static void bad_arguments_are_errors_that_name_the_cause(void) {
     REQUIRE(spinwire_try_send(a, a_to_b, 1, pattern, LONG, NULL) == SPINWIRE_ERR_TOO_LONG);
     REQUIRE(spinwire_try_send(a, a_to_b, 1, "x", 1, &wrong) == SPINWIRE_ERR_INVALID);
     REQUIRE(spinwire_free_shared(a, room) == SPINWIRE_ERR_INVALID);
-    for (spinwire_status status = SPINWIRE_ERR_INTERNAL; status <= SPINWIRE_BUSY; status++)
+    for (spinwire_status status = SPINWIRE_ERR_FORKED; status <= SPINWIRE_BUSY; status++)
         REQUIRE(strcmp(spinwire_status_message(status), spinwire_status_message(99)));
 }
 

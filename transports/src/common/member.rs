@@ -31,12 +31,20 @@ pub(crate) struct Capabilities {
     pub(crate) shortest_routes_bytes: Option<usize>,
     /// Whether the worker starts without it when a sandbox forbids a system call that it needs.
     pub(crate) may_be_forbidden: bool,
+    /// Whether a forked child that takes the worker over can use it.
+    pub(crate) survives_fork: bool,
 }
 
 impl Capabilities {
     /// Set the other fields with `..`.
     pub(crate) const fn new(wire_id: u8, scope: Scope) -> Self {
-        Self { wire_id, scope, shortest_routes_bytes: None, may_be_forbidden: false }
+        Self {
+            wire_id,
+            scope,
+            shortest_routes_bytes: None,
+            may_be_forbidden: false,
+            survives_fork: true,
+        }
     }
 }
 
@@ -72,6 +80,9 @@ pub(crate) trait Member: Transport<Name = Name> + Sized {
     fn pace(&mut self) -> Option<&mut Pace> {
         None
     }
+
+    /// Says that the worker is being dropped, before its links are closed.
+    fn prepare_drop(&mut self) {}
 
     /// Zeroed memory that this member's peers can map, if it has such a thing.
     fn allocate_shared(&mut self, _len: usize) -> Option<Result<Buffer, Error>> {

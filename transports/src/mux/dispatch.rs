@@ -79,6 +79,9 @@ unsafe impl Transport for Transports {
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
+        if self.status.iter().all(|status| *status == Err(Error::Forked)) {
+            return Err(Error::Forked);
+        }
         self.listen_everywhere(listener, name)
     }
 

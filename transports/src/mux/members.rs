@@ -1,6 +1,6 @@
 //! The list of built-in transports, and the only part of the multiplexer that names them.
 //!
-//! A new one is a field of [`Members`], and a line each in `open`, `capabilities` and `with!`.
+//! A new one is a field of [`Members`], and a line each in `open`, `close`, `capabilities` and `with!`.
 
 use spinwire_core::Error;
 use spinwire_core::datagram::Counters;
@@ -39,6 +39,17 @@ impl Members {
             TransportKind::Ud => self.ud = Some(Box::new(Ud::open(settings)?)),
         }
         Ok(())
+    }
+
+    pub(super) fn close(&mut self, kind: TransportKind) {
+        match kind {
+            TransportKind::Loopback => self.loopback = None,
+            TransportKind::Shm => self.fast = None,
+            TransportKind::Rc => self.rc = None,
+            TransportKind::Tcp => self.tcp = None,
+            TransportKind::Udp => self.udp = None,
+            TransportKind::Ud => self.ud = None,
+        }
     }
 
     pub(super) fn udp_counters(&self) -> Option<Counters> {

@@ -2,6 +2,7 @@
 
 mod dispatch;
 mod kinds;
+mod lifecycle;
 mod members;
 mod routing;
 mod schedule;
@@ -16,6 +17,7 @@ use spinwire_core::{Buffer, Error, WorkerId};
 use spinwire_linux::{Epoll, Errno, Interest};
 
 use self::kinds::Kinds;
+pub(crate) use self::lifecycle::Transition;
 use self::members::{FAST, Members, capabilities, with};
 use self::schedule::Schedule;
 use crate::common::{FastMember, Member, Scope, Settings, TransportKind, system};

@@ -1,41 +1,65 @@
 //! The unused ranges of a segment.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-/// Ranges in order, none empty and none touching another. The first that fits is used.
+/// Ranges that are not empty and do not touch. The smallest that fits is used.
 pub(super) struct FreeList {
-    ranges: Vec<Range<usize>>,
+    /// Each range's end, by its start.
+    by_start: BTreeMap<usize, usize>,
+    /// Each range's length and start.
+    by_length: BTreeSet<(usize, usize)>,
     total_bytes: usize,
 }
 
 impl FreeList {
     pub(super) fn new(total_bytes: usize) -> Self {
-        Self { ranges: std::iter::once(0..total_bytes).collect(), total_bytes }
+        let mut list = Self { by_start: BTreeMap::new(), by_length: BTreeSet::new(), total_bytes };
+        list.insert(0..total_bytes);
+        list
     }
 
     pub(super) fn take(&mut self, len: usize, alignment: usize) -> Option<usize> {
-        let aligned = |range: &Range<usize>| range.start.next_multiple_of(alignment);
-        let index = self.ranges.iter().position(|range| aligned(range) + len <= range.end)?;
-        let range = self.ranges[index].clone();
-        let start = aligned(&range);
-        let rest = [range.start..start, start + len..range.end];
-        self.ranges.splice(index..=index, rest.into_iter().filter(|rest| !rest.is_empty()));
+        let smallest = |len| self.by_length.range((len, 0)..).next().map(|&(len, at)| at..at + len);
+        let fits =
+            |range: &Range<usize>| range.start.next_multiple_of(alignment) + len <= range.end;
+        // The second search asks for so much that any start will do.
+        let range = smallest(len).filter(fits).or_else(|| smallest(len + alignment - 1))?;
+        let start = range.start.next_multiple_of(alignment);
+        self.remove(range.clone());
+        self.insert(range.start..start);
+        self.insert(start + len..range.end);
         Some(start)
     }
 
     pub(super) fn give(&mut self, mut range: Range<usize>) {
-        let index = self.ranges.partition_point(|free| free.start < range.start);
-        if self.ranges.get(index).is_some_and(|next| next.start == range.end) {
-            range.end = self.ranges.remove(index).end;
+        if let Some(&end) = self.by_start.get(&range.end) {
+            self.remove(range.end..end);
+            range.end = end;
         }
-        match self.ranges[..index].last_mut() {
-            Some(previous) if previous.end == range.start => previous.end = range.end,
-            _ => self.ranges.insert(index, range),
+        if let Some((&start, &end)) = self.by_start.range(..range.start).next_back()
+            && end == range.start
+        {
+            self.remove(start..end);
+            range.start = start;
         }
+        self.insert(range);
     }
 
     pub(super) fn is_whole(&self) -> bool {
-        self.ranges.first() == Some(&(0..self.total_bytes))
+        self.by_start.get(&0) == Some(&self.total_bytes)
+    }
+
+    fn insert(&mut self, range: Range<usize>) {
+        if !range.is_empty() {
+            self.by_start.insert(range.start, range.end);
+            self.by_length.insert((range.len(), range.start));
+        }
+    }
+
+    fn remove(&mut self, range: Range<usize>) {
+        self.by_start.remove(&range.start);
+        self.by_length.remove(&(range.len(), range.start));
     }
 }
 
@@ -56,6 +80,16 @@ mod tests {
                 list.give(taken[index].clone());
             }
             assert!(list.is_whole());
+        }
+    }
+
+    /// A search through the gaps that alignment leaves would take 10^10 steps.
+    #[test]
+    fn gaps_that_are_too_small_do_not_slow_allocation() {
+        const COUNT: usize = 150_000;
+        let mut list = FreeList::new(COUNT * 8192);
+        for number in 0..COUNT {
+            assert_eq!(list.take(5120, 4096), Some(number * 8192));
         }
     }
 }

@@ -1,18 +1,19 @@
 //! Memory that peers on this host can map, so that they reach it without the kernel.
 //!
-//! Buffers are cut from segments, each a memory file. A peer that is lent a segment can reach all
-//! of it, not only the buffer at hand.
+//! Buffers are cut from segments, each a memory file. A peer that was passed a segment can reach
+//! all of it, not only the buffer at hand.
 
 #![allow(unsafe_code)]
 
 mod free_list;
 mod weak;
 
+use std::collections::BTreeMap;
 use std::ptr::NonNull;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use spinwire_core::{Buffer, Error};
-use spinwire_linux::{Mapping, MemoryFile};
+use spinwire_linux::{Mapping, MemoryFile, fork_depth};
 
 use self::free_list::FreeList;
 pub(crate) use self::weak::WeakSegment;
@@ -25,12 +26,16 @@ const LARGEST_SEGMENT_BYTES: usize = 64 << 20;
 const PAGE_BYTES: usize = 4096;
 /// No two buffers share a pair of cache lines.
 const GRAIN_BYTES: usize = 128;
+/// How many segments one call of `reclaim` looks at.
+const RECLAIM_SCAN: usize = 16;
 
 pub(crate) struct Segment {
     /// Never zero, and never used again by the same allocator.
     pub(crate) id: u64,
     pub(crate) file: MemoryFile,
     mapping: Mapping,
+    /// A forked child shares the memory but not the free list, so it must not allocate here.
+    fork_depth: u32,
 }
 
 impl Segment {
@@ -45,22 +50,27 @@ impl Segment {
     }
 }
 
-/// Keeps a segment mapped while it has buffers, which may outlive their worker.
-struct Lease {
+/// A segment that has buffers. They may outlive their worker, so this keeps it mapped.
+struct UsedSegment {
     segment: Arc<Segment>,
     free: FreeList,
 }
 
-/// Only allocating and freeing take this lock.
-fn leases() -> MutexGuard<'static, Vec<Lease>> {
-    static LEASES: Mutex<Vec<Lease>> = Mutex::new(Vec::new());
-    LEASES.lock().unwrap_or_else(PoisonError::into_inner)
+/// By address. Only allocating and freeing take this lock.
+fn used_segments() -> MutexGuard<'static, BTreeMap<u64, UsedSegment>> {
+    static USED: Mutex<BTreeMap<u64, UsedSegment>> = Mutex::new(BTreeMap::new());
+    USED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// One worker's segments.
 #[derive(Default)]
 pub(crate) struct Allocator {
+    /// In the order of their addresses.
     segments: Vec<Arc<Segment>>,
+    /// Where the search for room starts: at the segment that last had some.
+    current: usize,
+    /// The segment that `reclaim` looked at last.
+    scanned: usize,
     last_id: u64,
 }
 
@@ -73,16 +83,25 @@ impl Allocator {
         if len > isize::MAX as usize - PAGE_BYTES {
             return Err(Error::TooLong { limit: isize::MAX as usize - PAGE_BYTES });
         }
-        let start = match self.segments.iter().find_map(|segment| cut(segment, len)) {
-            Some(start) => {
+        let count = self.segments.len();
+        let mut indices = (0..count).map(|step| (self.current + step) % count);
+        let start = match indices.find_map(|at| Some((at, cut(&self.segments[at], len)?))) {
+            Some((index, start)) => {
+                self.current = index;
                 // SAFETY: these bytes were just cut from a segment for this buffer alone.
                 unsafe { start.write_bytes(0, len) };
                 start
             }
             None => cut(self.grow(len)?, len).expect("a new segment holds its first buffer"),
         };
-        // SAFETY: the bytes are zero and are this buffer's, and the lease keeps them mapped.
+        // SAFETY: the bytes are zero and are this buffer's, and stay mapped until `release`.
         Ok(unsafe { Buffer::from_raw_parts(start, len, Some(release)) })
+    }
+
+    /// Gives the next segment this number.
+    #[cfg(test)]
+    pub(crate) fn skip_to_id(&mut self, id: u64) {
+        self.last_id = id - 1;
     }
 
     fn grow(&mut self, len: usize) -> Result<&Arc<Segment>, Error> {
@@ -95,58 +114,71 @@ impl Allocator {
         };
         let (file, mapping) = map(generous).or_else(|_| map(needed)).map_err(system)?;
         self.last_id += 1;
-        Ok(self.segments.push_mut(Arc::new(Segment { id: self.last_id, file, mapping })))
+        let segment = Segment { id: self.last_id, file, mapping, fork_depth: fork_depth() };
+        self.current = self.segments.partition_point(|it| it.address() < segment.address());
+        self.segments.insert(self.current, Arc::new(segment));
+        Ok(&self.segments[self.current])
+    }
+
+    /// The last segment that starts at or before `address`.
+    #[inline]
+    fn segment_at(&self, address: u64) -> Option<&Segment> {
+        let after = self.segments.partition_point(|segment| segment.address() <= address);
+        self.segments[..after].last().map(Arc::as_ref)
     }
 
     /// The segment that holds all of `memory`.
     #[inline]
     pub(crate) fn segment_of(&self, memory: NonNull<[u8]>) -> Option<&Segment> {
-        let holds = |segment: &&Segment| segment.offset_of(memory.cast(), memory.len()).is_some();
-        self.segments.iter().map(Arc::as_ref).find(holds)
+        self.segment_at(memory.addr().get() as u64)
+            .filter(|segment| segment.offset_of(memory.cast(), memory.len()).is_some())
     }
 
-    pub(crate) fn has_segment(&self, id: u64) -> bool {
-        self.segments.iter().any(|segment| segment.id == id)
+    pub(crate) fn has_segment(&self, id: u64, address: u64) -> bool {
+        self.segment_at(address).is_some_and(|segment| segment.id == id)
     }
 
-    /// Frees one segment that has no buffers, and says whether it did. The smallest kind is kept.
+    /// Looks at a few segments, frees the first that has no buffers, and says whether there was
+    /// one. The smallest kind is kept.
     pub(crate) fn reclaim(&mut self) -> bool {
-        let unused = self.segments.iter().position(|segment| {
-            Arc::strong_count(segment) == 1 && segment.mapping.size() > SMALLEST_SEGMENT_BYTES
-        });
-        unused.map(|index| self.segments.remove(index)).is_some()
+        for _ in 0..self.segments.len().min(RECLAIM_SCAN) {
+            self.scanned = (self.scanned + 1) % self.segments.len();
+            let segment = &self.segments[self.scanned];
+            if Arc::strong_count(segment) == 1 && segment.mapping.size() > SMALLEST_SEGMENT_BYTES {
+                self.segments.remove(self.scanned);
+                return true;
+            }
+        }
+        false
     }
 }
 
 fn cut(segment: &Arc<Segment>, len: usize) -> Option<NonNull<u8>> {
-    if len > segment.mapping.size() {
+    if len > segment.mapping.size() || segment.fork_depth != fork_depth() {
         return None;
     }
-    let mut leases = leases();
-    let lease = match leases.iter().position(|lease| Arc::ptr_eq(&lease.segment, segment)) {
-        Some(index) => &mut leases[index],
-        None => {
-            let free = FreeList::new(segment.mapping.size());
-            leases.push_mut(Lease { segment: segment.clone(), free })
-        }
-    };
+    let mut used = used_segments();
+    let UsedSegment { free, .. } = used.entry(segment.address()).or_insert_with(|| UsedSegment {
+        segment: Arc::clone(segment),
+        free: FreeList::new(segment.mapping.size()),
+    });
     let alignment = if len >= PAGE_BYTES { PAGE_BYTES } else { GRAIN_BYTES };
-    let offset = lease.free.take(len.next_multiple_of(GRAIN_BYTES), alignment)?;
+    let offset = free.take(len.next_multiple_of(GRAIN_BYTES), alignment)?;
     // SAFETY: the free list holds only ranges of the segment.
     Some(unsafe { segment.mapping.start().add(offset) })
 }
 
 /// Changes only private memory, so a forked child may drop its copy of a buffer.
 fn release(start: NonNull<u8>, capacity: usize) {
-    let mut leases = leases();
-    let mut offsets =
-        leases.iter().map(|lease| lease.segment.offset_of(start, capacity)).enumerate();
-    let Some((index, offset)) = offsets.find_map(|(index, offset)| Some((index, offset?))) else {
-        return;
-    };
-    leases[index].free.give(offset..offset + capacity.next_multiple_of(GRAIN_BYTES));
-    if leases[index].free.is_whole() {
-        leases.swap_remove(index);
+    let mut used = used_segments();
+    if let Some((&address, UsedSegment { segment, free })) =
+        used.range_mut(..=start.addr().get() as u64).next_back()
+        && let Some(offset) = segment.offset_of(start, capacity)
+    {
+        free.give(offset..offset + capacity.next_multiple_of(GRAIN_BYTES));
+        if free.is_whole() {
+            used.remove(&address);
+        }
     }
 }
 

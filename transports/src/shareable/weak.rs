@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::{Arc, Weak};
 
-use super::{Segment, leases};
+use super::{Segment, used_segments};
 
 /// Tells whoever caches something about a segment whether its addresses are still that segment's.
 pub(crate) struct WeakSegment {
@@ -14,9 +14,9 @@ pub(crate) struct WeakSegment {
 impl WeakSegment {
     /// The segment, of any worker, in which `memory` lies. It takes the allocators' lock.
     pub(crate) fn containing(memory: NonNull<[u8]>) -> Option<Self> {
-        let leases = leases();
-        let mut segments = leases.iter().map(|lease| &lease.segment);
-        let segment = segments.find(|it| it.offset_of(memory.cast(), memory.len()).is_some())?;
+        let used = used_segments();
+        let segment = &used.range(..=memory.addr().get() as u64).next_back()?.1.segment;
+        segment.offset_of(memory.cast(), memory.len())?;
         Some(Self { segment: Arc::downgrade(segment), memory: segment.mapping.bytes() })
     }
 

@@ -12,7 +12,7 @@ use spinwire_core::fifo::Corrupt;
 use spinwire_core::transport::{
     Exposure, Finish, Obstacle, Reach, Refusal, Revocation, Token, Window,
 };
-use spinwire_linux::{Errno, monotonic_ns, read_process, write_process};
+use spinwire_linux::{Errno, RemoteMemory, monotonic_ns};
 
 use super::link::{Link, State};
 use super::pair::Side;
@@ -32,7 +32,7 @@ impl Link {
         memory: NonNull<[u8]>,
         writable: bool,
     ) -> Option<(Exposure, Window)> {
-        let segment = allocator.segment_of(memory).filter(|segment| self.peer.lend(segment));
+        let segment = allocator.segment_of(memory).filter(|segment| self.peer.export(segment));
         if segment.is_none() && self.pair.theirs().cannot_copy.load(Relaxed) != 0 {
             return None;
         }
@@ -51,7 +51,7 @@ impl Link {
         // A worker that is being dropped does no housekeeping, so a closed link asks the kernel.
         let may_write = match self.state {
             State::Closed => self.peer.is_present() != Some(false),
-            _ => !self.peer.has_left,
+            _ => !self.peer.is_gone,
         };
         self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write)
     }
@@ -69,7 +69,7 @@ impl Link {
     ) -> Result<Finish, Obstacle> {
         let (peer, (own, theirs, staging)) = (&mut *self.peer, self.pair.split());
         let is_private = window.key[1] == NO_SEGMENT && allocator.segment_of(destination).is_none();
-        let staging = staging.filter(|_| is_private && peer.pid.is_some());
+        let staging = staging.filter(|_| is_private && peer.memory.is_some());
         // SAFETY: the caller's promise.
         let mut read_now =
             || match unsafe { read_now(peer, own, theirs, window, offset, destination) } {
@@ -118,8 +118,9 @@ impl Link {
         if let Some(read) = staging.overdue()
             // SAFETY: the promise made to `read`.
             && unsafe { read_now(peer, own, theirs, &read.window, read.offset, read.rest) }
+ && let Some(token) = staging.finish_oldest()
         {
-            staging.finish_oldest().into_iter().for_each(finished);
+            finished(token);
         }
         let has_moved = staging.backlog() != before || before == [None; 2];
         Ok(has_moved && std::mem::take(&mut self.deferred_copy))
@@ -150,9 +151,9 @@ impl Link {
                     unsafe { destination.copy_from(source.cast(), len) };
                     true
                 }
-                None => by_kernel(peer, own, |pid| {
+                None => by_kernel(peer, own, |memory| {
                     // SAFETY: the caller keeps the source readable, and the destination is claimed.
-                    unsafe { write_process(pid, window.address.wrapping_add(offset), source) }
+                    unsafe { memory.write(window.address.wrapping_add(offset), source) }
                 }),
             });
         copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
@@ -164,7 +165,8 @@ impl Link {
         allocator: &Allocator,
         region: Region,
     ) -> Option<(Window, Access)> {
-        let segment = allocator.segment_of(region.memory).filter(|found| self.peer.lend(found))?;
+        let segment =
+            allocator.segment_of(region.memory).filter(|found| self.peer.export(found))?;
         self.peer.may_hold_region = true;
         let address = region.memory.addr().get() as u64;
         Some((Window { address, key: [0, segment.id] }, region.access))
@@ -176,7 +178,7 @@ impl Link {
         if !(start.addr().get() as u64 ^ window.address).is_multiple_of(8) {
             return None;
         }
-        self.peer.borrowed.pin(window.key[1]);
+        self.peer.imported.pin(window.key[1]);
         Some(Reach { mapped: Some(start), access })
     }
 }
@@ -199,9 +201,9 @@ unsafe fn read_now(
             unsafe { source.copy_to(destination.cast(), destination.len()) };
             true
         }
-        None => by_kernel(peer, own, |pid| {
+        None => by_kernel(peer, own, |memory| {
             // SAFETY: the caller's promise.
-            unsafe { read_process(pid, window.address.wrapping_add(offset), destination) }
+            unsafe { memory.read(window.address.wrapping_add(offset), destination) }
         }),
     })
 }
@@ -211,20 +213,19 @@ fn mapped(peer: &mut Peer, window: &Window, offset: u64, len: usize) -> Option<N
     if window.key[1] == NO_SEGMENT {
         return None;
     }
-    peer.borrowed.find(window, offset, len).or_else(|| {
-        peer.read_notes();
-        peer.borrowed.find(window, offset, len)
+    peer.imported.find(window, offset, len).or_else(|| {
+        peer.read_control();
+        peer.imported.find(window, offset, len)
     })
 }
 
 fn by_kernel(
     peer: &mut Peer,
     own: &Side,
-    copy: impl FnOnce(u32) -> spinwire_linux::Result<()>,
+    copy: impl FnOnce(RemoteMemory) -> spinwire_linux::Result<()>,
 ) -> bool {
-    // A dead peer's number may belong to another process by now.
-    let Some(pid) = peer.pid.filter(|_| peer.is_present() == Some(true)) else { return false };
-    match copy(pid).map_err(spinwire_linux::Error::errno) {
+    let Some(memory) = peer.memory_to_copy() else { return false };
+    match copy(memory).map_err(spinwire_linux::Error::errno) {
         Ok(()) => true,
         // These are about one range or one moment. Any other refusal would be repeated.
         Err(Errno::FAULT | Errno::NOMEM | Errno::INTR) => false,
@@ -233,7 +234,7 @@ fn by_kernel(
                 Level::Info,
                 "cannot copy between processes ({errno}); large messages use the ring"
             );
-            peer.pid = None;
+            peer.memory = None;
             own.cannot_copy.store(1, Relaxed);
             false
         }

@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use spinwire_core::fifo::Corrupt;
 use spinwire_core::transport::LinkId;
 use spinwire_linux::LocalSocket;
 
@@ -23,6 +24,17 @@ pub(super) enum State {
     Closed,
 }
 
+/// How a link whose ring is full learns of room. It moves a step down with each housekeeping.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum RoomWait {
+    /// Looked at in each pass.
+    Polled,
+    /// Still polled, while the peer learns that it must ring the doorbell.
+    Parking,
+    /// Looked at only on the doorbell, or by the sweep.
+    Parked,
+}
+
 #[repr(C, align(64))]
 pub(super) struct Link {
     pub(super) pair: Pair,
@@ -33,6 +45,7 @@ pub(super) struct Link {
     answered_position: u32,
     /// The length that was refused, while the core waits for `Writable`.
     pub(super) refused_len: Option<usize>,
+    pub(super) room_wait: RoomWait,
     /// A copy was refused, and the core waits for `Writable`.
     pub(super) deferred_copy: bool,
     pub(super) peer: Box<Peer>,
@@ -40,7 +53,7 @@ pub(super) struct Link {
 
 impl Link {
     pub(super) fn new(pair: Pair, peer: Box<Peer>) -> Self {
-        pair.own().cannot_copy.store(peer.pid.is_none().into(), Relaxed);
+        pair.own().cannot_copy.store(peer.memory.is_none().into(), Relaxed);
         let seen_position = pair.consumer.position();
         Self {
             pair,
@@ -48,6 +61,7 @@ impl Link {
             seen_position,
             answered_position: 0,
             refused_len: None,
+            room_wait: RoomWait::Polled,
             deferred_copy: false,
             peer,
         }
@@ -57,13 +71,13 @@ impl Link {
     #[inline(always)]
     pub(super) fn announce_frame(&mut self) {
         if self.pair.ringer.is_needed() {
-            self.call_peer();
+            self.notify_peer();
         }
     }
 
     #[inline(never)]
     #[cold]
-    fn call_peer(&mut self) {
+    fn notify_peer(&mut self) {
         if self.pair.ringer.announce_frame() {
             self.peer.wake();
         }
@@ -87,6 +101,11 @@ impl Link {
         }
     }
 
+    /// Whether the send that was refused is worth another try.
+    pub(super) fn has_room(&mut self) -> Result<bool, Corrupt> {
+        self.pair.producer.has_ample_room(self.refused_len.unwrap_or(0))
+    }
+
     /// Whether the core can be told anything more about this link.
     pub(super) fn is_live(&self) -> bool {
         !matches!(self.state, State::Down | State::Closed)
@@ -97,18 +116,20 @@ impl Link {
 pub(super) struct Links {
     open: Box<[Option<Link>]>,
     /// Sockets that have said hello, and wait for the answer.
-    dialing: Box<[Option<LocalSocket>]>,
+    connecting: Box<[Option<LocalSocket>]>,
     count: usize,
+    /// No link has had this number or a higher one.
+    bound: usize,
 }
 
 impl Links {
     pub(super) fn new(capacity: usize) -> Self {
-        let (open, dialing) = ((0..capacity).map(|_| None), (0..capacity).map(|_| None));
-        Self { open: open.collect(), dialing: dialing.collect(), count: 0 }
+        let (open, connecting) = ((0..capacity).map(|_| None), (0..capacity).map(|_| None));
+        Self { open: open.collect(), connecting: connecting.collect(), count: 0, bound: 0 }
     }
 
-    pub(super) fn capacity(&self) -> usize {
-        self.open.len()
+    pub(super) fn bound(&self) -> usize {
+        self.bound
     }
 
     /// How many are open.
@@ -131,6 +152,7 @@ impl Links {
     }
 
     pub(super) fn insert(&mut self, id: LinkId, link: Link) {
+        self.bound = self.bound.max(id.index() + 1);
         self.count += usize::from(self.open[id.index()].replace(link).is_none());
     }
 
@@ -138,7 +160,7 @@ impl Links {
         self.count -= usize::from(self.open[id.index()].take().is_some());
     }
 
-    pub(super) fn dialing(&mut self, link: LinkId) -> &mut Option<LocalSocket> {
-        &mut self.dialing[link.index()]
+    pub(super) fn connecting(&mut self, link: LinkId) -> &mut Option<LocalSocket> {
+        &mut self.connecting[link.index()]
     }
 }

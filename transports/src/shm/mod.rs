@@ -5,11 +5,12 @@
 
 #![allow(unsafe_code)]
 
+mod acceptor;
+mod address;
 mod bulk;
-mod door;
+mod connection;
 mod handshake;
 mod link;
-mod lobby;
 mod pair;
 mod peer;
 mod polling;
@@ -18,9 +19,8 @@ mod segments;
 mod staging;
 #[cfg(test)]
 mod tests;
+mod token;
 mod uncached;
-mod watch;
-mod wiring;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
@@ -33,13 +33,14 @@ use spinwire_core::transport::{
 use spinwire_core::{Access, Buffer, Error};
 use spinwire_linux::Epoll;
 
-use self::handshake::Identity;
+use self::acceptor::{Acceptor, Incoming};
+use self::handshake::Handshake;
 use self::link::{Link, Links};
-use self::lobby::{Lobby, Offer};
-use self::pair::Bell;
-use self::polling::{CORRUPT, Turns};
+use self::pair::MappedDoorbell;
+use self::polling::{CORRUPT, PollSet};
 use crate::common::{
-    Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, system,
+    Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, TransportKind,
+    system,
 };
 use crate::shareable::Allocator;
 
@@ -53,15 +54,15 @@ const STAGED_EVENTS: usize = 256;
 
 pub(crate) struct Shm {
     links: Links,
-    turns: Turns,
-    bell: Bell,
+    poll_set: PollSet,
+    doorbell: MappedDoorbell,
     /// Links that refused a send, or whose peer has left.
     waiting: Vec<LinkId>,
     events: EventQueue,
-    lobby: Lobby,
+    acceptor: Acceptor,
     /// The connection that was last reported as incoming.
-    offered: Option<Offer>,
-    identity: Identity,
+    reported: Option<Incoming>,
+    handshake: Handshake,
     epoll: Epoll,
     /// The last sleep's.
     epoch: u32,
@@ -72,6 +73,10 @@ pub(crate) struct Shm {
     active_until_ns: u64,
     allocator: Allocator,
     withdrawals_due: bool,
+    /// Whether the worker has a transport that reaches other hosts.
+    has_network: bool,
+    /// The worker is being dropped, so nothing will be allocated from its segments again.
+    is_dropping: bool,
     regions: Regions,
 }
 
@@ -135,25 +140,30 @@ impl Member for Shm {
         Capabilities { may_be_forbidden: true, ..Capabilities::new(1, Scope::Host) };
 
     fn open(settings: &Settings) -> Result<Self, Error> {
-        let (bell, bell_file) = Bell::create()?;
-        let identity = Identity::new(settings, bell_file)?;
+        let (doorbell, doorbell_file) = MappedDoorbell::create()?;
+        let handshake = Handshake::new(settings, doorbell_file)?;
         let epoll = Epoll::new().map_err(system)?;
         let timeout_ns = settings.handshake_timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        let mut lobby = Lobby::new(timeout_ns);
+        let mut acceptor = Acceptor::new(timeout_ns);
         let own = Target::Worker(settings.worker, Routes::NONE);
-        door::with_address(&own, |address| lobby.open_door(&epoll, None, address))?;
+        address::with_address(&own, |address| acceptor.listen(&epoll, None, address))?;
+        let is_local = |kind: &_| matches!(kind, TransportKind::Loopback | TransportKind::Shm);
+        let has_network = !settings.enabled.iter().all(is_local);
+        if has_network && settings.port.is_some() {
+            acceptor.set_fallback(None);
+        }
         // Filled once, so that its pages are present.
         let mut waiting = vec![LinkId(u32::MAX); settings.links];
         waiting.clear();
         Ok(Self {
             links: Links::new(settings.links),
-            turns: Turns::new(settings.links),
-            bell,
+            poll_set: PollSet::new(settings.links),
+            doorbell,
             waiting,
             events: EventQueue::new(2 * settings.links + STAGED_EVENTS),
-            lobby,
-            offered: None,
-            identity,
+            acceptor,
+            reported: None,
+            handshake,
             epoll,
             epoch: u32::MAX - 2,
             swept: 0,
@@ -161,12 +171,14 @@ impl Member for Shm {
             active_until_ns: 0,
             allocator: Allocator::default(),
             withdrawals_due: false,
+            has_network,
+            is_dropping: false,
             regions: Regions::default(),
         })
     }
 
     fn limits(&self) -> Properties {
-        properties(self.identity.geometry)
+        properties(self.handshake.geometry)
     }
 
     fn descriptor(&self) -> BorrowedFd<'_> {
@@ -175,6 +187,10 @@ impl Member for Shm {
 
     fn serve_descriptor(&mut self, now_ns: u64) {
         self.serve_ready(now_ns);
+    }
+
+    fn prepare_drop(&mut self) {
+        self.is_dropping = true;
     }
 
     fn allocate_shared(&mut self, len: usize) -> Option<Result<Buffer, Error>> {
@@ -195,35 +211,39 @@ unsafe impl Transport for Shm {
     }
 
     fn connect(&mut self, link: LinkId, target: &Target<Name>, _route: u8) -> Result<(), Error> {
-        self.dial(link, target)
+        self.begin_connect(link, target)
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
         if name.socket_addr().is_some_and(|address| address.port() == 0) {
             return Err(Error::Unavailable("only a network transport can pick a port"));
         }
-        door::with_address(&Target::Listener(*name), |address| {
-            self.lobby.open_door(&self.epoll, Some(listener), address).map(|()| *name)
-        })
+        address::with_address(&Target::Listener(*name), |address| {
+            self.acceptor.listen(&self.epoll, Some(listener), address)
+        })?;
+        if self.has_network && name.socket_addr().is_some() {
+            self.acceptor.set_fallback(Some(listener));
+        }
+        Ok(*name)
     }
 
     fn unlisten(&mut self, listener: u32) {
-        self.lobby.close_door(&self.epoll, listener);
+        self.acceptor.unlisten(&self.epoll, listener);
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        if let (Some(offer), Some(link)) = (self.offered.take(), link) {
-            self.admit(link, offer);
+        if let (Some(incoming), Some(link)) = (self.reported.take(), link) {
+            self.admit(link, incoming);
         }
     }
 
     fn properties(&self, link: LinkId) -> Properties {
         let geometry = self.links.get(link).map(|link| link.pair.producer.geometry());
-        properties(geometry.unwrap_or(self.identity.geometry))
+        properties(geometry.unwrap_or(self.handshake.geometry))
     }
 
     fn close(&mut self, link: LinkId) {
-        self.hang_up(link);
+        self.close_link(link);
     }
 
     fn release(&mut self, link: LinkId) -> bool {
@@ -236,8 +256,8 @@ unsafe impl Transport for Shm {
             Ok(room) => return Ok(room),
             Err(PushError::Full) if link.refused_len.replace(len).is_some() => {}
             Err(PushError::Full) => self.wait_on(id),
-            Err(PushError::TooLong) => self.take_down(id, Error::Invalid("a frame is too long")),
-            Err(PushError::Corrupt) => self.take_down(id, CORRUPT),
+            Err(PushError::TooLong) => self.fail(id, Error::Invalid("a frame is too long")),
+            Err(PushError::Corrupt) => self.fail(id, CORRUPT),
         }
         Err(Refusal::Link)
     }
@@ -263,25 +283,26 @@ unsafe impl Transport for Shm {
 
     #[inline(always)]
     fn event(&mut self) -> Option<LinkEvent> {
-        if self.events.len() | self.lobby.offers.len() == 0 { None } else { self.next_event() }
+        if self.events.len() | self.acceptor.incoming.len() == 0 { None } else { self.next_event() }
     }
 
     fn housekeep(&mut self, now_ns: u64) {
-        self.lobby.housekeep(&self.epoll, now_ns);
+        self.acceptor.housekeep(&self.epoll, now_ns);
         self.cool_and_sweep(now_ns);
+        self.park_full_rings();
         self.reclaim_segments();
     }
 
     fn deadline_ns(&self) -> Option<u64> {
-        self.lobby.deadline_ns()
+        self.acceptor.deadline_ns()
     }
 
     fn arm(&mut self) -> bool {
-        self.identity.may_sleep && self.prepare_sleep()
+        self.handshake.may_sleep && self.prepare_sleep()
     }
 
     fn disarm(&mut self) {
-        self.bell.disarm();
+        self.doorbell.disarm();
     }
 
     unsafe fn expose(
@@ -362,7 +383,7 @@ unsafe impl Transport for Shm {
 
     fn detach(&mut self, link: LinkId, window: &Window) {
         if let Some(link) = self.links.get_mut(link) {
-            link.peer.borrowed.unpin(window.key[1]);
+            link.peer.imported.unpin(window.key[1]);
         }
     }
 }

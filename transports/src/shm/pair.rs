@@ -44,9 +44,9 @@ impl Layout {
 }
 
 /// A mapped doorbell: this worker's, or a peer's.
-pub(super) struct Bell(Mapping);
+pub(super) struct MappedDoorbell(Mapping);
 
-impl Bell {
+impl MappedDoorbell {
     pub(super) fn create() -> Result<(Self, MemoryFile), Error> {
         let file =
             MemoryFile::create(c"spinwire-doorbell", size_of::<Doorbell>()).map_err(system)?;
@@ -61,7 +61,7 @@ impl Bell {
     }
 }
 
-impl Deref for Bell {
+impl Deref for MappedDoorbell {
     type Target = Doorbell;
 
     #[inline]
@@ -78,8 +78,8 @@ pub(super) enum Role {
 }
 
 /// How a peer wants to be called.
-pub(super) struct Calling {
-    pub(super) bell: Bell,
+pub(super) struct Notification {
+    pub(super) doorbell: MappedDoorbell,
     pub(super) group: usize,
     pub(super) may_sleep: bool,
 }
@@ -94,7 +94,7 @@ pub(super) struct Pair {
     pub(super) staging: Option<Box<Staging>>,
     own: NonNull<Side>,
     theirs: NonNull<Side>,
-    _mappings: (Mapping, Bell),
+    _mappings: (Mapping, MappedDoorbell),
 }
 
 impl Pair {
@@ -102,7 +102,7 @@ impl Pair {
         file: &MemoryFile,
         layout: Layout,
         role: Role,
-        peer: Calling,
+        peer: Notification,
     ) -> Result<Self, Error> {
         if file.size() != layout.bytes() {
             return Err(Error::Protocol("its rings have the wrong size"));
@@ -119,7 +119,8 @@ impl Pair {
                 Role::Server => (second, first),
             };
             let ring = |side: NonNull<Side>| RingMemory::new(side.add(1).cast::<Line>(), geometry);
-            let (bell, attention) = (NonNull::from(&*peer.bell), &theirs.as_ref().attention);
+            let (doorbell, attention) =
+                (NonNull::from(&*peer.doorbell), &theirs.as_ref().attention);
             let staging = layout.staging.then(|| {
                 let start = second.byte_add(side_bytes(geometry)).cast::<Line>();
                 let ring_to = |side| {
@@ -131,11 +132,11 @@ impl Pair {
             Ok(Self {
                 staging,
                 producer: Producer::new(ring(theirs)),
-                ringer: Ringer::new(bell.as_ref(), attention, peer.group, peer.may_sleep),
+                ringer: Ringer::new(doorbell.as_ref(), attention, peer.group, peer.may_sleep),
                 consumer: Consumer::new(ring(own)),
                 own,
                 theirs,
-                _mappings: (mapping, peer.bell),
+                _mappings: (mapping, peer.doorbell),
             })
         }
     }

@@ -1,38 +1,39 @@
-//! What a link knows of the other process, and the notes that pass over their socket.
+//! What a link knows of the other process, and the control messages on their socket.
 
 use std::os::fd::{AsFd, OwnedFd};
 
 use spinwire_core::Error;
 use spinwire_core::transport::LinkId;
-use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, has_ended};
+use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, RemoteMemory, has_ended};
 
 use super::handshake::Process;
-use super::segments::{Borrowed, Lent};
-use super::watch::Watched;
+use super::segments::{Exported, Imported};
+use super::token::Watched;
 use crate::common::{Exposures, system};
 use crate::shareable::{Allocator, Segment};
 
-// A note is three 64-bit words: one of these, a segment's number, and its address.
+// A control message is three 64-bit words: one of these, a segment's number, and its address.
 const WAKE: u64 = 0;
-const LEND: u64 = 1;
+const EXPORT: u64 = 1;
 const WITHDRAW: u64 = 2;
 
-/// More notes than a socket's buffer holds, so that one round reads all that were sent before it.
-const NOTES_PER_ROUND: usize = 512;
+/// More than a socket's buffer holds, so that one round reads all that were sent before it.
+const MESSAGES_PER_ROUND: usize = 512;
 
 pub(super) struct Peer {
     socket: LocalSocket,
     pidfd: Option<OwnedFd>,
     /// `None` if copies between the processes are impossible from this side.
-    pub(super) pid: Option<u32>,
+    pub(super) memory: Option<RemoteMemory>,
+    same_user: bool,
     /// Whether the peer is known to have closed its side, or died.
-    pub(super) has_left: bool,
+    pub(super) is_gone: bool,
     /// Whether a region was ever shared. Even one that is only read must not be reused under the
     /// peer, whose gets would succeed with other bytes.
     pub(super) may_hold_region: bool,
     pub(super) exposures: Exposures,
-    pub(super) borrowed: Borrowed,
-    lent: Lent,
+    pub(super) imported: Imported,
+    exported: Exported,
 }
 
 impl Peer {
@@ -50,47 +51,51 @@ impl Peer {
         Ok(Box::new(Self {
             socket,
             pidfd,
-            pid: process.pid,
-            has_left: false,
+            memory: process.memory,
+            same_user: process.same_user,
+            is_gone: false,
             may_hold_region: false,
             exposures: Exposures::new(),
-            borrowed: Borrowed::default(),
-            lent: Lent::default(),
+            imported: Imported::default(),
+            exported: Exported::default(),
         }))
     }
 
     pub(super) fn unwatch(&self, epoll: &Epoll) {
         epoll.remove(&self.socket);
-        self.pidfd.iter().for_each(|pidfd| epoll.remove(pidfd));
+        if let Some(pidfd) = &self.pidfd {
+            epoll.remove(pidfd);
+        }
     }
 
     /// Asks the kernel whether the peer is there this instant. `None` if it would not say.
     pub(super) fn is_present(&self) -> Option<bool> {
-        if self.has_left {
+        if self.is_gone {
             return Some(false);
         }
         has_ended(self.socket.as_fd(), self.pidfd.as_ref().map(AsFd::as_fd)).map(|ended| !ended)
     }
 
+    /// The peer's memory, for one copy. The guard keeps the copy from a process that has inherited
+    /// the peer's number, but another user could have named a false one.
+    pub(super) fn memory_to_copy(&self) -> Option<RemoteMemory> {
+        self.memory.filter(|_| !self.is_gone && (self.same_user || self.is_present() == Some(true)))
+    }
+
     /// Tells the peer that this side has closed, and will touch none of its memory again.
-    pub(super) fn say_goodbye(&self) {
+    pub(super) fn shut_down(&self) {
         self.socket.finish();
     }
 
     #[cold]
     pub(super) fn wake(&self) {
         // A socket that is too full for this is readable already.
-        self.note([WAKE, 0, 0], None);
+        send_control(&self.socket, [WAKE, 0, 0], None);
     }
 
-    fn note(&self, words: [u64; 3], file: Option<&MemoryFile>) -> bool {
-        let bytes: [u8; 24] = zerocopy::transmute!(words);
-        self.socket.send(&bytes, file.map(AsFd::as_fd).as_slice()).is_ok()
-    }
-
-    /// Acts on the notes that wait. `false` if the peer has hung up.
-    pub(super) fn read_notes(&mut self) -> bool {
-        for _ in 0..NOTES_PER_ROUND {
+    /// Acts on the control messages that wait. `false` if the peer has hung up.
+    pub(super) fn read_control(&mut self) -> bool {
+        for _ in 0..MESSAGES_PER_ROUND {
             let mut bytes = [0; 24];
             let descriptors = match self.socket.receive(&mut bytes) {
                 Received::Message { descriptors, .. } => descriptors,
@@ -100,8 +105,8 @@ impl Peer {
             let [kind, id, address]: [u64; 3] = zerocopy::transmute!(bytes);
             let file = descriptors.and_then(|mut all| all.pop()).and_then(MemoryFile::adopt);
             match (kind, file) {
-                (LEND, Some(file)) => self.borrowed.insert(id, address, &file),
-                (WITHDRAW, _) => self.borrowed.withdraw(id),
+                (EXPORT, Some(file)) => self.imported.insert(id, address, &file),
+                (WITHDRAW, _) => self.imported.withdraw(id),
                 _ => {}
             }
         }
@@ -109,34 +114,34 @@ impl Peer {
     }
 
     /// Passes a segment to the peer unless it has it already, and says whether it has it now.
-    pub(super) fn lend(&mut self, segment: &Segment) -> bool {
-        if self.lent.touch(segment.id) {
+    pub(super) fn export(&mut self, segment: &Segment) -> bool {
+        if self.exported.contains(segment.id) {
             return true;
         }
-        let has_room = self.lent.to_evict().is_none_or(|oldest| self.withdraw(oldest));
-        let lent =
-            has_room && self.note([LEND, segment.id, segment.address()], Some(&segment.file));
-        if lent {
-            self.lent.insert(segment.id);
+        let message = [EXPORT, segment.id, segment.address()];
+        let sent =
+            !self.exported.is_full() && send_control(&self.socket, message, Some(&segment.file));
+        if sent {
+            self.exported.insert(segment.id, segment.address());
         }
-        lent
-    }
-
-    fn withdraw(&mut self, id: u64) -> bool {
-        let told = self.note([WITHDRAW, id, 0], None);
-        if told {
-            self.lent.remove(id);
-        }
-        told
+        sent
     }
 
     /// Tells the peer to unmap what `allocator` has freed. `false` if that must be tried again.
     pub(super) fn withdraw_freed(&mut self, allocator: &Allocator) -> bool {
-        while let Some(id) = self.lent.find(|id| !allocator.has_segment(id)) {
-            if !self.withdraw(id) {
-                return false;
+        let mut has_room = true;
+        self.exported.retain(|id, address| {
+            if allocator.has_segment(id, address) {
+                return true;
             }
-        }
-        true
+            has_room = has_room && send_control(&self.socket, [WITHDRAW, id, 0], None);
+            !has_room
+        });
+        has_room
     }
+}
+
+fn send_control(socket: &LocalSocket, words: [u64; 3], file: Option<&MemoryFile>) -> bool {
+    let bytes: [u8; 24] = zerocopy::transmute!(words);
+    socket.send(&bytes, file.map(AsFd::as_fd).as_slice()).is_ok()
 }

@@ -10,7 +10,7 @@ use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS};
 use spinwire_core::transport::{Arrival, LinkEvent, LinkId};
 
 use super::Shm;
-use super::link::{Link, State};
+use super::link::{RoomWait, State};
 
 /// With so few links, polling them all costs less than a doorbell adds to a message after a pause.
 const ALWAYS_HOT: usize = 4;
@@ -26,7 +26,7 @@ const BUSY: u64 = u64::MAX;
 pub(super) const CORRUPT: Error = Error::Protocol("it has damaged the shared ring");
 
 /// The hot rings, served round-robin. A pass that ends early resumes where it stopped.
-pub(super) struct Turns {
+pub(super) struct PollSet {
     hot: Vec<LinkId>,
     cursor: usize,
     /// A copy of the link at the cursor.
@@ -39,7 +39,7 @@ pub(super) struct Turns {
     awaits: bool,
 }
 
-impl Turns {
+impl PollSet {
     pub(super) fn new(capacity: usize) -> Self {
         // Filled once, so that its pages are present.
         let mut hot = vec![LinkId(u32::MAX); capacity];
@@ -76,14 +76,14 @@ impl Turns {
 impl Shm {
     #[inline(always)]
     pub(super) fn begin_pass(&mut self, now_ns: u64) {
-        if self.bell.is_rung() || !self.waiting.is_empty() {
+        if self.doorbell.is_rung() || !self.waiting.is_empty() {
             self.attend();
         }
         self.burst = 0;
-        self.turns.left = self.turns.hot.len();
+        self.poll_set.left = self.poll_set.hot.len();
         // The clock has a new reading in each pass, unless passes follow each other closely.
-        self.turns.awaits = std::mem::replace(&mut self.turns.idle_at_ns, now_ns) == now_ns;
-        if self.turns.awaits && self.turns.left != 0 {
+        self.poll_set.awaits = std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
+        if self.poll_set.awaits && self.poll_set.left != 0 {
             // A slot that is polled without a pause is snatched back while its sender writes it.
             std::hint::spin_loop();
         }
@@ -91,18 +91,18 @@ impl Shm {
 
     #[inline(always)]
     pub(super) fn next_frame(&mut self) -> Option<Arrival> {
-        while self.turns.left != 0 {
-            let id = self.turns.current;
+        while self.poll_set.left != 0 {
+            let id = self.poll_set.current;
             let link = self.links.get_mut(id)?;
             match link.pair.consumer.take() {
                 Ok(Some(frame)) => {
-                    self.turns.idle_at_ns = BUSY;
-                    if self.turns.awaits {
+                    self.poll_set.idle_at_ns = BUSY;
+                    if self.poll_set.awaits {
                         cold_path();
                         link.prepare_answer();
                         frame.prefetch();
                         // A look at the next slot would cost a miss, so the next pass takes it.
-                        self.turns.left = 0;
+                        self.poll_set.left = 0;
                     }
                     let (header, len, body) = (frame.header, frame.len, Some(frame.body));
                     return Some(Arrival { link: id, header, len, body });
@@ -110,12 +110,12 @@ impl Shm {
                 Ok(None) => {
                     cold_path();
                     link.end_batch();
-                    if self.turns.awaits {
+                    if self.poll_set.awaits {
                         link.pair.producer.prefetch_payload();
                     }
-                    self.turns.advance();
+                    self.poll_set.advance();
                 }
-                Err(Corrupt) => self.take_down(id, CORRUPT),
+                Err(Corrupt) => self.fail(id, CORRUPT),
             }
         }
         None
@@ -123,12 +123,12 @@ impl Shm {
 
     #[inline(never)]
     fn attend(&mut self) {
-        if self.bell.is_rung() {
+        if self.doorbell.is_rung() {
             let mut groups = 0u64;
-            self.bell.answer(|group| groups |= 1 << group);
+            self.doorbell.answer(|group| groups |= 1 << group);
             for group in (0..DOORBELL_GROUPS).filter(|group| groups >> group & 1 != 0) {
-                for index in (group..self.links.capacity()).step_by(DOORBELL_GROUPS) {
-                    self.heat_if_active(LinkId(index as u32));
+                for index in (group..self.links.bound()).step_by(DOORBELL_GROUPS) {
+                    self.check_unpolled(LinkId(index as u32));
                 }
             }
         }
@@ -156,7 +156,7 @@ impl Shm {
             Ok(true) => events.push(LinkEvent::Writable(id)),
             Ok(false) => {}
             Err(Corrupt) => {
-                self.take_down(id, CORRUPT);
+                self.fail(id, CORRUPT);
                 return false;
             }
         }
@@ -165,20 +165,22 @@ impl Shm {
 
     fn waits_for_peer(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id) else { return false };
-        if link.peer.has_left {
+        if link.peer.is_gone {
             if !link.pair.consumer.is_empty() {
                 self.heat_if_active(id);
                 return true;
             }
-            self.take_down(id, Error::PeerLost);
+            self.fail(id, Error::PeerLost);
             return false;
         }
-        let Some(len) = link.refused_len else { return false };
-        match link.pair.producer.has_ample_room(len) {
+        if link.refused_len.is_none() {
+            return false;
+        }
+        match link.has_room() {
             Ok(false) => return true,
-            Err(Corrupt) => self.take_down(id, CORRUPT),
+            Err(Corrupt) => self.fail(id, CORRUPT),
             Ok(true) => {
-                link.refused_len = None;
+                (link.refused_len, link.room_wait) = (None, RoomWait::Polled);
                 link.pair.own().attention.set_wants_room(false);
                 self.events.push(LinkEvent::Writable(id));
             }
@@ -187,7 +189,7 @@ impl Shm {
     }
 
     #[cold]
-    pub(super) fn take_down(&mut self, id: LinkId, cause: Error) {
+    pub(super) fn fail(&mut self, id: LinkId, cause: Error) {
         if self.links.get(id).is_some_and(|link| link.is_live()) {
             self.stop_polling(id, State::Down);
             self.events.push(LinkEvent::Down(id, cause));
@@ -197,15 +199,39 @@ impl Shm {
     pub(super) fn start_polling(&mut self, id: LinkId) {
         if let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::New) {
             link.state = State::Hot;
-            self.turns.insert(id);
+            self.poll_set.insert(id);
         }
     }
 
     pub(super) fn stop_polling(&mut self, id: LinkId, state: State) {
         if let Some(link) = self.links.get_mut(id) {
             link.state = state;
-            self.turns.retain(|&hot| hot != id);
+            self.poll_set.retain(|&hot| hot != id);
         }
+    }
+
+    /// Polls a link again if a frame has come to its cold ring, or its full ring has room.
+    fn check_unpolled(&mut self, id: LinkId) {
+        self.heat_if_active(id);
+        if self.links.get(id).is_some_and(|it| it.room_wait == RoomWait::Parked && it.is_live()) {
+            self.waits_for_peer(id);
+        }
+    }
+
+    /// Stops polling for room in the rings that stay full, so that a stopped peer costs nothing.
+    pub(super) fn park_full_rings(&mut self) {
+        self.waiting.retain(|&id| {
+            let Some(link) = self.links.get_mut(id) else { return false };
+            if link.refused_len.is_none() || link.peer.is_gone || link.needs_pumping() {
+                return true;
+            }
+            link.pair.own().attention.set_wants_room(true);
+            link.room_wait = match link.room_wait {
+                RoomWait::Polled => RoomWait::Parking,
+                _ => RoomWait::Parked,
+            };
+            link.room_wait != RoomWait::Parked || link.has_room() != Ok(false)
+        });
     }
 
     fn heat_if_active(&mut self, id: LinkId) {
@@ -216,7 +242,7 @@ impl Shm {
         {
             link.pair.own().attention.set_cold(false);
             if std::mem::replace(&mut link.state, State::Hot) == State::Cold {
-                self.turns.insert(id);
+                self.poll_set.insert(id);
             }
         }
     }
@@ -224,12 +250,12 @@ impl Shm {
     /// Moves each idle ring one step toward cold, and sweeps a few cold ones.
     pub(super) fn cool_and_sweep(&mut self, now_ns: u64) {
         let may_cool = self.links.count() > ALWAYS_HOT;
-        self.turns.retain(|&id| {
+        self.poll_set.retain(|&id| {
             let Some(link) = self.links.get_mut(id) else { return false };
             let position = link.pair.consumer.position();
             let moved = std::mem::replace(&mut link.seen_position, position) != position;
             if moved {
-                self.active_until_ns = now_ns + ACTIVE_NS;
+                self.active_until_ns = now_ns.saturating_add(ACTIVE_NS);
             }
             let idle = may_cool && !moved && link.pair.consumer.is_empty();
             let state = match link.state {
@@ -245,10 +271,10 @@ impl Shm {
             }
             state != State::Cold
         });
-        if self.turns.hot.len() < self.links.count() {
-            for _ in 0..SWEEP_LINKS {
-                self.swept = (self.swept + 1) % self.links.capacity();
-                self.heat_if_active(LinkId(self.swept as u32));
+        if self.links.count() != 0 {
+            for _ in 0..SWEEP_LINKS.min(self.links.bound()) {
+                self.swept = (self.swept + 1) % self.links.bound();
+                self.check_unpolled(LinkId(self.swept as u32));
             }
         }
     }
@@ -259,14 +285,16 @@ impl Shm {
             link.pair.own().attention.set_wants_room(true);
         }
         // A pass that ran out of budget may have left a sender waiting for room.
-        for &id in &self.turns.hot {
-            self.links.get_mut(id).into_iter().for_each(Link::end_batch);
+        for &id in &self.poll_set.hot {
+            if let Some(link) = self.links.get_mut(id) {
+                link.end_batch();
+            }
         }
-        self.epoch = self.bell.arm(self.epoch);
+        self.epoch = self.doorbell.arm(self.epoch);
         self.attend();
         let is_empty = |&id| self.links.get(id).is_none_or(|link| link.pair.consumer.is_empty());
-        self.turns.hot.iter().all(is_empty)
+        self.poll_set.hot.iter().all(is_empty)
             && self.events.is_empty()
-            && self.lobby.offers.is_empty()
+            && self.acceptor.incoming.is_empty()
     }
 }

@@ -4,7 +4,9 @@ use std::slice;
 use std::time::{Duration, Instant};
 
 use spinwire_core::WorkerId;
-use spinwire_linux::{LocalSocket, Received, random_bytes, wait_readable};
+use spinwire_linux::{
+    LocalSocket, Received, RemoteMemory, guard_address, random_bytes, wait_readable,
+};
 
 use super::link::State;
 use super::*;
@@ -91,9 +93,9 @@ fn join(mut client: End, mut server: End, links: u32) -> (End, End) {
 /// A sandbox may forbid it.
 fn copies_by_kernel() -> bool {
     let (from, mut to) = ([1u8], [0u8]);
-    let (pid, address) = (std::process::id(), from.as_ptr().expose_provenance() as u64);
+    let memory = RemoteMemory { pid: std::process::id(), guard: guard_address().unwrap() };
     // SAFETY: the destination is a live array.
-    unsafe { spinwire_linux::read_process(pid, address, NonNull::from(&mut to[..])).is_ok() }
+    unsafe { memory.read(from.as_ptr().expose_provenance() as u64, (&mut to[..]).into()).is_ok() }
 }
 
 #[test]
@@ -120,11 +122,58 @@ fn cold_ring_is_heard_in_the_next_pass() {
 }
 
 #[test]
+fn full_ring_is_not_polled_and_its_room_is_heard_in_the_next_pass() {
+    let (mut client, mut server) = connected(1);
+    while client.send(LINK, b"fill").is_ok() {}
+    (0..2).for_each(|_| client.step());
+    assert_eq!((&client.shm.waiting[..], &client.events[..]), (&[][..], &[][..]));
+    server.step_until(|server| server.shm.links.get(LINK).unwrap().pair.consumer.is_empty());
+    client.pass();
+    assert_eq!(client.events, [LinkEvent::Writable(LINK)]);
+}
+
+#[test]
+fn segments_are_passed_once_however_many_take_turns() {
+    let (mut client, mut server) = connected(1);
+    // One allocator would need 2 GiB to make so many.
+    let mut allocators: Vec<_> = (0..40).map(|_| Allocator::default()).collect();
+    let mut windows = Vec::new();
+    for (id, allocator) in (1..).zip(&mut allocators) {
+        allocator.skip_to_id(id);
+        let mut buffer = allocator.allocate(8).unwrap();
+        let segment = allocator.segment_of(NonNull::from(&mut buffer[..])).unwrap();
+        assert!(server.shm.links.get_mut(LINK).unwrap().peer.export(segment));
+        windows.push(Window { address: segment.address(), key: [0, segment.id] });
+        client.step();
+    }
+    let imported = &client.shm.links.get(LINK).unwrap().peer.imported;
+    assert!(windows.iter().all(|window| imported.find(window, 0, 8).is_some()));
+}
+
+#[test]
+fn client_of_version_1_is_sent_to_the_network_or_told_the_version() {
+    for (has_fallback, version) in [(true, 1), (false, 2)] {
+        let mut server = End::new();
+        if has_fallback {
+            server.shm.acceptor.set_fallback(None);
+        }
+        let (socket, magic) = (address::connect(&server.target).unwrap(), 0x5357_736d);
+        let hello: [u8; 28] = zerocopy::transmute!([magic, 1u32, 0, 512, 1 << 17, 0, 0]);
+        socket.send(&hello, &[]).unwrap();
+        server.step_until(|_| wait_readable(&socket, Some(Duration::ZERO)));
+        let mut reply = [0u8; 12];
+        socket.receive(&mut reply);
+        let reply: [u32; 3] = zerocopy::transmute!(reply);
+        assert_eq!(reply, [magic, version, 3]);
+    }
+}
+
+#[test]
 fn sweep_delivers_what_the_doorbell_missed() {
     let (mut client, mut server) = connected(8);
     (0..3).for_each(|_| server.step());
     client.send(LinkId(7), b"quiet").unwrap();
-    server.shm.bell.answer(|_| {});
+    server.shm.doorbell.answer(|_| {});
     server.pass();
     assert_eq!(server.frames, []);
     server.step_until(|server| server.frames.len() == 1);
@@ -153,7 +202,8 @@ fn sleeper_is_woken_by_a_frame_and_by_room_and_by_nothing_else() {
 #[test]
 fn silent_and_babbling_callers_are_dropped_and_do_not_keep_others_out() {
     let mut server = End::new();
-    let silent: Vec<LocalSocket> = (0..50).map(|_| door::knock(&server.target).unwrap()).collect();
+    let silent: Vec<LocalSocket> =
+        (0..50).map(|_| address::connect(&server.target).unwrap()).collect();
     silent[49].send(b"GET / HTTP/1.1\r\n\r\n", &[]).unwrap();
     End::new().shm.connect(LINK, &server.target, 0).unwrap();
     server.step_until(|server| server.accepted == 1);
@@ -198,7 +248,7 @@ fn exposed_memory_is_reached_until_it_is_revoked() {
 }
 
 #[test]
-fn claimed_memory_is_held_until_the_writer_has_left() {
+fn claimed_memory_is_held_until_the_writer_is_gone() {
     let (client, mut server) = connected(1);
     let mut memory = [0; 64];
     // SAFETY: the memory outlives the exposure.
@@ -210,7 +260,7 @@ fn claimed_memory_is_held_until_the_writer_has_left() {
         server.shm.close(LINK);
         assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Busy);
         assert!(!server.shm.release(LINK));
-        link.peer.say_goodbye();
+        link.peer.shut_down();
         assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Done { written: 0 });
         server.shm.release(LINK)
     });

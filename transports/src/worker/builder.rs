@@ -147,7 +147,7 @@ impl Builder {
         let transports = Transports::new(settings)?;
         let epoll = transports.epoll().duplicate().map_err(system)?;
         Ok(Worker::from_parts(
-            Hosted::new(self.config, transports, &epoll, self.trace)?,
+            Hosted::new(self.config, transports, Some(Transports::notify), &epoll, self.trace)?,
             self.posts,
         ))
     }
@@ -162,7 +162,7 @@ impl Builder {
         let setup =
             TransportSetup { limits: self.config.limits, epoll: Epoll::new().map_err(system)? };
         Ok(Worker::from_parts(
-            Hosted::new(self.config, open(&setup)?, &setup.epoll, self.trace)?,
+            Hosted::new(self.config, open(&setup)?, None, &setup.epoll, self.trace)?,
             self.posts,
         ))
     }

@@ -17,7 +17,11 @@ use crate::{Builder, Context, Handler, Poster, Scope, Transports, Waker};
 ///
 /// It dereferences to its [`Context`](spinwire_core::Context), which has the operations. Dropping
 /// it closes every endpoint by force; [`close`](spinwire_core::Context::close) them first, so that
-/// their peers see a close and not a crash. A forked child may drop its copy, but not use it.
+/// their peers see a close and not a crash.
+///
+/// After `fork`, a worker that has endpoints stays with the parent, and one that has none goes to
+/// the first child that uses it. In every other process its operations fail with
+/// [`Error::Forked`], and it may be dropped.
 pub struct Worker<T: Transport = Transports> {
     hosted: Hosted<T>,
     inbox: Option<Inbox<T>>,
@@ -65,7 +69,7 @@ impl<T: Transport> Worker<T> {
         &'a mut self,
         handler: &'a mut H,
     ) -> (&'a mut spinwire_core::Worker<T>, Adapter<'a, H, T>) {
-        (&mut self.hosted.core, Adapter { handler, inbox: self.inbox.as_ref() })
+        (self.hosted.core_mut(), Adapter { handler, inbox: self.inbox.as_ref() })
     }
 
     /// Does a bounded amount of whatever there is to do, and returns how much: zero when idle.
@@ -163,7 +167,7 @@ impl<T: Transport> Worker<T> {
     /// Accepts connections and notices deaths now; the next pass reports what it found. A worker
     /// without [timed housekeeping](Builder::housekeeping) needs this about each millisecond.
     pub fn housekeep(&mut self) {
-        self.hosted.core.housekeep();
+        self.hosted.core_mut().housekeep();
     }
 
     /// The descriptor to sleep on in the program's own `poll` or `epoll`, after [`arm`](Self::arm).
@@ -180,7 +184,8 @@ impl<T: Transport> Worker<T> {
     /// `false` means that there is one already: make progress and try again. Arm again after any
     /// other call on the worker.
     pub fn arm(&mut self) -> Result<bool, Error> {
-        Ok(self.hosted.core.arm()? && self.inbox.as_ref().is_none_or(Inbox::is_empty))
+        self.hosted.check_owner()?;
+        Ok(self.hosted.core_mut().arm()? && self.inbox.as_ref().is_none_or(Inbox::is_empty))
     }
 
     /// A handle by which other threads signal this worker.
@@ -200,19 +205,19 @@ impl<T: Transport> Deref for Worker<T> {
 
     #[inline(always)]
     fn deref(&self) -> &Context<T> {
-        &self.hosted.core
+        self.hosted.core()
     }
 }
 
 impl<T: Transport> DerefMut for Worker<T> {
     #[inline(always)]
     fn deref_mut(&mut self) -> &mut Context<T> {
-        &mut self.hosted.core
+        self.hosted.core_mut()
     }
 }
 
 impl<T: Transport> fmt::Debug for Worker<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.hosted.core.fmt(f)
+        self.hosted.core().fmt(f)
     }
 }

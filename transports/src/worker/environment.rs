@@ -1,5 +1,6 @@
 //! Options as text: by name, and from `SPINWIRE_*` variables.
 
+use std::ffi::OsString;
 use std::sync::Once;
 use std::{env, mem};
 
@@ -108,40 +109,63 @@ impl Builder {
         apply(self, value).map_err(|cause| SetupError::about(format!("{clean}={value:?}"), cause))
     }
 
-    /// An unknown variable is only reported, once, since it may be meant for a later version.
     pub(super) fn from_environment() -> Self {
         static REPORT: Once = Once::new();
-        let (mut builder, mut unknown) = (Self::ignoring_environment(), Vec::new());
-        for (variable, value) in env::vars_os() {
-            let (variable, value) = (variable.to_string_lossy(), value.to_string_lossy());
+        let text = |text: OsString| text.to_string_lossy().into_owned();
+        let (builder, warnings) =
+            Self::from_variables(env::vars_os().map(|(name, value)| (text(name), text(value))));
+        if !warnings.is_empty() {
+            REPORT.call_once(|| warnings.iter().for_each(|warning| warn(warning)));
+        }
+        builder
+    }
+
+    /// An unknown variable only gives a warning, since it may be meant for a later version.
+    fn from_variables(variables: impl Iterator<Item = (String, String)>) -> (Self, Vec<String>) {
+        let (mut builder, mut warnings) = (Self::ignoring_environment(), Vec::new());
+        for (variable, value) in variables {
             let Some(name) = variable.strip_prefix(PREFIX).map(str::to_ascii_lowercase) else {
                 continue;
             };
+            let printable = variable.escape_debug();
             match setting(&name) {
-                None => unknown.push((variable.into_owned(), nearest(&name).to_ascii_uppercase())),
+                _ if is_service_link(&name, &value) => warnings.push(format!(
+                    "ignoring {printable}, which Kubernetes or Docker sets for a service of that name"
+                )),
+                None => warnings.push(format!(
+                    "ignoring the unknown variable {printable} (did you mean {PREFIX}{}?)",
+                    nearest(&name).to_ascii_uppercase()
+                )),
                 Some(_) if value.trim().is_empty() => {}
                 Some(apply) => {
                     if let Err(cause) = apply(&mut builder, &value) {
-                        builder.flaw.get_or_insert(SetupError::about(
-                            format!("{variable}={value:?}"),
-                            cause,
-                        ));
+                        let subject = format!("{variable}={value:?}");
+                        builder.flaw.get_or_insert(SetupError::about(subject, cause));
                     }
                 }
             }
         }
-        if !unknown.is_empty() {
-            REPORT.call_once(|| {
-                unknown.iter().for_each(|(variable, nearest)| report(variable, nearest))
-            });
-        }
-        builder
+        (builder, warnings)
     }
 }
 
-fn report(variable: &str, nearest: &str) {
-    let warning =
-        format!("ignoring the unknown variable {variable} (did you mean {PREFIX}{nearest}?)");
+/// Whether a variable is one of those that tell a container where the service `spinwire`, or
+/// `spinwire-something`, is: `PORT=tcp://…`, `PORT_9000_TCP_ADDR`, `SERVICE_HOST` and the like.
+fn is_service_link(name: &str, value: &str) -> bool {
+    const PROTOCOLS: [&str; 3] = ["tcp", "udp", "sctp"];
+    let words: Vec<&str> = name.split('_').collect();
+    let is_url = value.split_once("://").is_some_and(|(scheme, _)| PROTOCOLS.contains(&scheme));
+    (0..words.len()).any(|first| match words[first..] {
+        ["port"] => is_url,
+        ["port", number, protocol, ..] => {
+            number.parse::<u16>().is_ok() && PROTOCOLS.contains(&protocol)
+        }
+        ["service", "host" | "port", ..] => true,
+        _ => false,
+    })
+}
+
+fn warn(warning: &str) {
     if log::log_enabled!(log::Level::Warn) {
         log::warn!("{warning}");
     } else {
@@ -173,6 +197,27 @@ mod tests {
             with("credit-bytes", "64 KiB"),
             Ok(format!("{:?}", Builder::ignoring_environment().credit_bytes(65536)))
         );
+    }
+
+    #[test]
+    fn variables_of_a_kubernetes_service_are_ignored_with_a_warning() {
+        let read = |variables: &[(&str, &str)]| {
+            let owned = |&(name, value): &(&str, &str)| (format!("{PREFIX}{name}"), value.into());
+            Builder::from_variables(variables.iter().map(owned))
+        };
+        let links = [
+            ("PORT", "tcp://10.9.0.7:9000"),
+            ("PORT", "udp://[fd00::7]:9000"),
+            ("SERVICE_HOST", "10.9.0.7"),
+            ("SERVICE_PORT_FEED", "9000"),
+            ("PORT_9000_TCP_PORT", "9000"),
+            ("FEED_PORT", "tcp://10.9.0.8:9000"),
+        ];
+        let (builder, warnings) = read(&links);
+        assert_eq!(builder.flaw, None);
+        assert_eq!(format!("{builder:?}"), format!("{:?}", Builder::ignoring_environment()));
+        assert_eq!(warnings.iter().filter(|line| line.contains("Kubernetes")).count(), links.len());
+        assert!(read(&[("PORT", "ninety")]).0.flaw.is_some());
     }
 
     #[test]

@@ -5,6 +5,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{process, slice};
 
@@ -12,15 +13,17 @@ use spinwire_core::transport::Transport;
 use spinwire_core::{Config, Error, Host, Memory, Trace};
 use spinwire_linux::{Epoll, EventFd, Interest, Mapping, TimerFd, monotonic_ns, wait_readable};
 
-use super::waker::{Bell, Waker};
-use crate::common::system;
+use super::ownership::{Outcome, Ownership};
+use super::waker::{NO_OWNER, Waker, WakerState};
+use crate::common::{report, system};
+use crate::mux::Transition;
 
 pub(super) type TraceHook = Box<dyn FnMut(&Trace) + Send>;
 
 /// The token of our descriptors in the worker's set. No transport has it, so none is served for it.
 pub(super) const IGNORED_TOKEN: u64 = u64::MAX;
 
-/// What a worker that may sleep needs besides its bell.
+/// What a worker that may sleep needs besides its waker.
 struct Alarm {
     descriptor: Arc<OwnedFd>,
     timer: TimerFd,
@@ -31,7 +34,6 @@ struct Linux {
     mappings: Vec<Mapping>,
     waker: Waker,
     alarm: Option<Alarm>,
-    creator: u32,
     trace: Option<TraceHook>,
 }
 
@@ -49,6 +51,10 @@ impl Host for Linux {
     }
 
     fn arm(&mut self, alarm_ns: Option<u64>) -> bool {
+        if self.waker.0.owner.load(Relaxed) == NO_OWNER {
+            // The timer and the event are the other process's, so a wait spins.
+            return false;
+        }
         if let Some(alarm) = self.alarm.as_mut().filter(|alarm| alarm.set_ns != alarm_ns) {
             alarm.timer.set(alarm_ns);
             alarm.set_ns = alarm_ns;
@@ -58,7 +64,9 @@ impl Host for Linux {
 
     fn disarm(&mut self) {
         self.waker.0.signal.disarm();
-        if let Some(event) = &self.waker.0.event {
+        if let Some(event) = &self.waker.0.event
+            && self.waker.0.owner.load(Relaxed) != NO_OWNER
+        {
             event.clear();
         }
     }
@@ -74,7 +82,7 @@ impl Host for Linux {
     }
 
     fn is_forked_copy(&self) -> bool {
-        process::id() != self.creator
+        process::id() != self.waker.0.owner.load(Relaxed)
     }
 
     fn trace(&mut self, trace: &Trace) {
@@ -100,7 +108,10 @@ impl Drop for HostBox {
 /// The core, with the host and the memory that it lives on.
 pub(super) struct Hosted<T: Transport> {
     /// Dropped before the host. It must never be moved out, or lent so that it can be swapped.
-    pub core: spinwire_core::Worker<T>,
+    core: spinwire_core::Worker<T>,
+    ownership: Ownership,
+    /// Only the built-in transports have one. A program's own is left to itself after a fork.
+    notify: Option<fn(&mut T, Transition)>,
     pub waker: Waker,
     pub descriptor: Option<Arc<OwnedFd>>,
     _host: HostBox,
@@ -111,19 +122,15 @@ impl<T: Transport> Hosted<T> {
     pub fn new(
         config: Config,
         transport: T,
+        notify: Option<fn(&mut T, Transition)>,
         epoll: &Epoll,
         trace: Option<TraceHook>,
     ) -> Result<Self, Error> {
         let (event, alarm) = config.may_sleep.then(|| open_alarm(epoll)).transpose()?.unzip();
-        let waker = Waker(Arc::new(Bell { signal: Default::default(), event }));
+        let (ownership, owner) = (Ownership::new()?, process::id().into());
+        let waker = Waker(Arc::new(WakerState { signal: Default::default(), event, owner }));
         let descriptor = alarm.as_ref().map(|alarm| Arc::clone(&alarm.descriptor));
-        let mut linux = Linux {
-            mappings: Vec::new(),
-            waker: waker.clone(),
-            alarm,
-            creator: process::id(),
-            trace,
-        };
+        let mut linux = Linux { mappings: Vec::new(), waker: waker.clone(), alarm, trace };
         let memory = linux.more_memory(config.limits.bytes::<T>())?;
         let host = HostBox(NonNull::from(Box::leak(Box::new(linux))));
         // SAFETY: only the core uses the host until `host` is dropped, which happens after the core.
@@ -133,7 +140,66 @@ impl<T: Transport> Hosted<T> {
             unsafe { &mut *host.0.as_ptr() },
             transport,
         )?;
-        Ok(Self { core, waker, descriptor, _host: host })
+        Ok(Self { core, ownership, notify, waker, descriptor, _host: host })
+    }
+
+    #[inline]
+    pub fn core(&self) -> &spinwire_core::Worker<T> {
+        &self.core
+    }
+
+    /// The only way to change the core, so that none is taken after a fork without a decision.
+    #[inline]
+    pub fn core_mut(&mut self) -> &mut spinwire_core::Worker<T> {
+        if !self.ownership.is_settled() {
+            self.after_fork();
+        }
+        &mut self.core
+    }
+
+    /// Fails if the worker belongs to another process.
+    pub fn check_owner(&mut self) -> Result<(), Error> {
+        self.core_mut();
+        if self.waker.0.owner.load(Relaxed) == NO_OWNER { Err(Error::Forked) } else { Ok(()) }
+    }
+
+    /// A copy that is lost never settles, so each call fails what the one before it has started.
+    #[cold]
+    #[inline(never)]
+    fn after_fork(&mut self) {
+        if self.notify.is_none() {
+            return self.ownership.ignore_fork();
+        }
+        if self.waker.0.owner.load(Relaxed) != NO_OWNER {
+            let stats = self.core.stats();
+            match self.ownership.settle(stats.endpoints.used + stats.links.used != 0) {
+                Outcome::Kept => return,
+                Outcome::TakenOver => {
+                    self.waker.0.owner.store(process::id(), Relaxed);
+                    return self.announce(Transition::TakenOver);
+                }
+                Outcome::Lost => {
+                    report!(log::Level::Warn, "{}", Error::Forked);
+                    self.waker.0.owner.store(NO_OWNER, Relaxed);
+                    self.announce(Transition::Lost);
+                }
+            }
+        }
+        self.core.fail_all(Error::Forked);
+    }
+
+    fn announce(&mut self, transition: Transition) {
+        if let Some(notify) = self.notify {
+            // SAFETY: no frame is taken between calls. The transports drop members only if the core
+            // has no link, or is about to fail them all, which touches none of their memory.
+            notify(unsafe { self.core.transport_mut() }, transition);
+        }
+    }
+}
+
+impl<T: Transport> Drop for Hosted<T> {
+    fn drop(&mut self) {
+        self.announce(Transition::Dropping);
     }
 }
 

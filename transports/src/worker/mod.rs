@@ -6,6 +6,7 @@ mod environment;
 pub(crate) mod handler;
 pub(crate) mod heap_buffer;
 mod host;
+mod ownership;
 pub(crate) mod poster;
 pub(crate) mod setup;
 pub(crate) mod shared;

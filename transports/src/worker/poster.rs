@@ -4,8 +4,8 @@
 
 use std::fmt;
 use std::mem::{ManuallyDrop, MaybeUninit};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use spinwire_core::Error;
 use spinwire_core::fifo::{Entry, Mpsc};
@@ -64,6 +64,20 @@ struct Queue<T: Transport> {
     jobs: Jobs<T>,
     waker: Option<Waker>,
     closed: AtomicBool,
+    /// Of threads that pop at once, all but one may find nothing, so they take turns.
+    draining: Mutex<()>,
+}
+
+impl<T: Transport> Queue<T> {
+    /// Drops the jobs of a closed queue. Their posters may be waiting for what they have captured.
+    #[cold]
+    fn drain(&self) {
+        let pop = || {
+            let _turn = self.draining.lock().unwrap_or_else(PoisonError::into_inner);
+            self.jobs.pop()
+        };
+        std::iter::from_fn(pop).for_each(drop);
+    }
 }
 
 /// The worker's end of the queue.
@@ -74,7 +88,12 @@ impl<T: Transport> Inbox<T> {
         let entries = (0..capacity.next_power_of_two().max(4)).map(|_| Entry::new()).collect();
         let jobs =
             Mpsc::new(entries).expect("the capacity is a power of two, and the builder bounds it");
-        Self(Arc::new(Queue { jobs, waker, closed: AtomicBool::new(false) }))
+        Self(Arc::new(Queue {
+            jobs,
+            waker,
+            closed: AtomicBool::new(false),
+            draining: Mutex::new(()),
+        }))
     }
 
     pub fn poster(&self) -> Poster<T> {
@@ -94,6 +113,9 @@ impl<T: Transport> Inbox<T> {
 impl<T: Transport> Drop for Inbox<T> {
     fn drop(&mut self) {
         self.0.closed.store(true, Ordering::Relaxed);
+        // Pairs with the fence in `post`: either this sees the job, or its poster sees the close.
+        fence(Ordering::SeqCst);
+        self.0.drain();
     }
 }
 
@@ -111,7 +133,7 @@ pub struct Unposted<F> {
 
 impl<T: Transport> Poster<T> {
     /// Has the worker call `work` in one of its next passes, after this thread's earlier posts, and
-    /// wakes it if it sleeps. Work that is still queued when the worker is dropped never runs.
+    /// wakes it if it sleeps. Work that is still queued when the worker is dropped is dropped too.
     ///
     /// A closure that captures more than 112 bytes does not compile.
     ///
@@ -135,7 +157,12 @@ impl<T: Transport> Poster<T> {
             let work = unsafe { job.room.as_ptr().cast::<F>().read() };
             return Err(Unposted { error: Error::Full, work });
         }
-        self.0.waker.iter().for_each(Waker::wake);
+        fence(Ordering::SeqCst);
+        if self.0.closed.load(Ordering::Relaxed) {
+            self.0.drain();
+        } else if let Some(waker) = &self.0.waker {
+            waker.wake();
+        }
         Ok(())
     }
 }
@@ -172,5 +199,28 @@ impl<F> std::error::Error for Unposted<F> {}
 impl<F> From<Unposted<F>> for Error {
     fn from(unposted: Unposted<F>) -> Self {
         unposted.error
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+    use std::thread;
+
+    use super::*;
+
+    #[test]
+    fn no_job_outlives_the_worker_even_if_it_is_posted_during_the_drop() {
+        for _ in 0..200 {
+            let inbox = Inbox::<Transports>::new(64, None);
+            let (poster, (answer, answers)) = (inbox.poster(), mpsc::channel::<()>());
+            let post = |answer: mpsc::Sender<()>| poster.post(move |_| drop(answer)).is_ok();
+            assert!(post(answer.clone()));
+            thread::scope(|scope| {
+                scope.spawn(move || while post(answer.clone()) {});
+                drop(inbox);
+            });
+            assert_eq!(answers.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+        }
     }
 }

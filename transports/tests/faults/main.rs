@@ -21,3 +21,4 @@ mod shortage;
 mod sleeping;
 mod soak;
 mod steps;
+mod surroundings;

@@ -3,7 +3,6 @@
 #![allow(unsafe_code)]
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use libc::{CLONE_NEWIPC, CLONE_NEWNET, CLONE_NEWNS, CLONE_NEWPID, CLONE_NEWUSER};
 use rustix::process::{Pid, Uid, WaitOptions, waitpid};
@@ -17,6 +16,10 @@ tests!([shm]
     peer_in_another_network_namespace_needs_a_socket_path,
     #[ignore = "needs root"]
     peer_of_another_user_falls_back_with_its_reason,
+    #[ignore = "needs root"]
+    other_users_alone_opens_a_socket_path,
+    #[ignore = "needs root"]
+    server_that_drops_root_is_reached_by_its_new_user,
 );
 
 /// In place of namespace flags: the child becomes another user.
@@ -104,7 +107,6 @@ fn peer_in_another_network_namespace_needs_a_socket_path(_: TransportKind) {
     }
 
     // Being able to open the socket does not make another user welcome.
-    fs::set_permissions(&path, fs::Permissions::from_mode(0o777)).unwrap();
     assert!(visit(&mut node, OTHER_USER, path.display()).contains("another user"));
 }
 
@@ -113,4 +115,52 @@ fn peer_of_another_user_falls_back_with_its_reason(_: TransportKind) {
     let address = node.address();
     let report = visit(&mut node, OTHER_USER, address);
     assert!(report.starts_with("tcp, since the peer runs as another user"), "{report}");
+
+    let mut node = Node::new(Shm);
+    let address = node.address();
+    let report = visit(&mut node, OTHER_USER, address);
+    assert!(report.starts_with("the peer runs as another user"), "{report}");
+}
+
+fn socket_path() -> std::path::PathBuf {
+    std::env::temp_dir().join(format!("spinwire-users-{}", std::process::id()))
+}
+
+fn other_users_alone_opens_a_socket_path(_: TransportKind) {
+    rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o077));
+    let mut node = Node::with(builder(Shm).other_users(true));
+    node.listen(&socket_path().to_str().unwrap().parse().unwrap()).unwrap();
+    let child = Child::spawn(Shm, |_, parent| {
+        enter(OTHER_USER);
+        let mut node = Node::with(builder(Shm).other_users(true));
+        let peer = node.connect_with(Connect::listener(parent.hear())).unwrap();
+        Stream::new(&mut node, peer).finish(&mut node);
+    });
+    child.tell(socket_path().display());
+    let peer = node.accept();
+    Stream::new(&mut node, peer).advance(&mut node, 20);
+}
+
+fn server_that_drops_root_is_reached_by_its_new_user(_: TransportKind) {
+    let server = Child::spawn(Shm, |_, parent| {
+        let mut node = Node::new(Shm);
+        node.listen(&parent.hear()).unwrap();
+        // Only the effective user, which the kernel does not name by itself.
+        // SAFETY: this process has one thread.
+        assert_eq!(unsafe { libc::seteuid(12_345) }, 0);
+        parent.tell("dropped");
+        let peer = node.accept();
+        Stream::new(&mut node, peer).finish(&mut node);
+    });
+    server.tell(socket_path().display());
+    server.await_cue();
+    // SAFETY: as above.
+    let become_user = |user| assert_eq!(unsafe { libc::seteuid(user) }, 0);
+    become_user(12_345);
+    let (mut node, name) = (Node::new(Shm), socket_path().to_str().unwrap().parse().unwrap());
+    let peer = node.connect_with(Connect::listener(name)).unwrap();
+    assert_eq!(node.accept(), peer);
+    Stream::new(&mut node, peer).advance(&mut node, 20);
+    become_user(0);
+    fs::remove_file(socket_path()).unwrap();
 }

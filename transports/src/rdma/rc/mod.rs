@@ -80,7 +80,8 @@ impl Rc {
 }
 
 impl Member for Rc {
-    const CAPABILITIES: Capabilities = Capabilities::new(2, Scope::Network);
+    const CAPABILITIES: Capabilities =
+        Capabilities { survives_fork: false, ..Capabilities::new(2, Scope::Network) };
 
     fn open(settings: &Settings) -> Result<Self, Error> {
         let local = DevicePort::choose(&settings.interfaces)?;

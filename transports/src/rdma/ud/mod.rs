@@ -29,7 +29,8 @@ pub(crate) fn counters(ud: &Ud) -> RdmaCounters {
 }
 
 impl Member for Ud {
-    const CAPABILITIES: Capabilities = Capabilities::new(5, Scope::Network);
+    const CAPABILITIES: Capabilities =
+        Capabilities { survives_fork: false, ..Capabilities::new(5, Scope::Network) };
 
     fn open(settings: &Settings) -> Result<Self, Error> {
         let adapter = Adapter::open(settings)?;

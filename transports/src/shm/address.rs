@@ -25,10 +25,10 @@ pub(super) fn with_address<R>(target: &Target<Name>, act: impl FnOnce(LocalAddre
 
 /// Connects to `target`. A listener on a port of this host may be bound to the very address, or to
 /// every address.
-pub(super) fn knock(target: &Target<Name>) -> Result<LocalSocket, Error> {
-    let connect =
+pub(super) fn connect(target: &Target<Name>) -> Result<LocalSocket, Error> {
+    let attempt =
         |target| with_address(&target, |at| LocalSocket::connect(at).map_err(connection_error));
-    let Target::Listener(Name(Place::Network(address))) = *target else { return connect(*target) };
+    let Target::Listener(Name(Place::Network(address))) = *target else { return attempt(*target) };
     if !is_this_host(address) {
         return Err(Error::Unavailable("the listener is on another host"));
     }
@@ -37,7 +37,7 @@ pub(super) fn knock(target: &Target<Name>) -> Result<LocalSocket, Error> {
     [Some(address), every_v4, Some(every_v6)]
         .into_iter()
         .flatten()
-        .map(|address| connect(Target::Listener(address.into())))
+        .map(|address| attempt(Target::Listener(address.into())))
         .find(|result| !matches!(result, Err(Error::Unreachable)))
         .unwrap_or(Err(Error::Unreachable))
 }

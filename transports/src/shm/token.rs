@@ -5,9 +5,9 @@ use spinwire_core::transport::LinkId;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Watched {
     /// A listening socket, by its serial number.
-    Door(u32),
+    Listener(u32),
     /// An accepted socket whose hello is awaited, by its serial number.
-    Caller(u32),
+    AwaitingHello(u32),
     Socket(LinkId),
     Process(LinkId),
 }
@@ -15,8 +15,8 @@ pub(super) enum Watched {
 impl Watched {
     pub(super) fn token(self) -> u64 {
         let (kind, number) = match self {
-            Self::Door(serial) => (0, serial),
-            Self::Caller(serial) => (1, serial),
+            Self::Listener(serial) => (0, serial),
+            Self::AwaitingHello(serial) => (1, serial),
             Self::Socket(link) => (2, link.0),
             Self::Process(link) => (3, link.0),
         };
@@ -26,8 +26,8 @@ impl Watched {
     pub(super) fn from_token(token: u64) -> Self {
         let number = token as u32;
         match token >> 32 {
-            0 => Self::Door(number),
-            1 => Self::Caller(number),
+            0 => Self::Listener(number),
+            1 => Self::AwaitingHello(number),
             2 => Self::Socket(LinkId(number)),
             _ => Self::Process(LinkId(number)),
         }
