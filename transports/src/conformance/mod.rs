@@ -7,12 +7,15 @@
 #[doc(hidden)]
 pub mod cases;
 #[doc(hidden)]
-pub mod patience;
+pub mod deadline;
+#[doc(hidden)]
+pub mod log;
+#[doc(hidden)]
+pub mod node;
 #[doc(hidden)]
 pub mod process;
 
 mod list;
-mod log;
 mod party;
 mod pattern;
 mod stage;

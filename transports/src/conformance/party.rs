@@ -7,25 +7,22 @@ use std::sync::mpsc::{Receiver, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::deadline::{Deadline, scaled};
 use super::log::Log;
-use super::patience::{Deadline, scaled};
-use super::process::Channel;
+use super::node::{Node, Wait};
+use super::process::{Channel, ThreadPath};
 use super::stage::{Stage, Tested};
 use crate::{Address, Connect, Endpoint, EventKind, Worker};
 
-pub struct Side<T: Tested> {
-    pub worker: Worker<T>,
-    pub log: Log<T>,
-}
-
-impl<T: Tested> Side<T> {
-    pub fn new(worker: Worker<T>) -> Box<Self> {
-        Box::new(Self { worker, log: Log::new() })
-    }
+/// A party's node. Cases look at the order of its events.
+pub fn new_node<T: Tested>(worker: Worker<T>) -> Box<Node<T>> {
+    let mut node = Box::new(Node::of(worker));
+    node.seen.lists_events = true;
+    node
 }
 
 /// Parties that share a worker pass it on whenever they wait.
-pub type Baton<T> = (Sender<Box<Side<T>>>, Receiver<Box<Side<T>>>);
+pub type Handoff<T> = (Sender<Box<Node<T>>>, Receiver<Box<Node<T>>>);
 
 /// Dereferences to its worker. Party 0 has a side channel to each other one.
 pub struct Party<'stage, T: Tested> {
@@ -35,8 +32,8 @@ pub struct Party<'stage, T: Tested> {
     pub peers: Vec<Endpoint>,
     pub deadline: Deadline,
     channels: Vec<Channel>,
-    side: Option<Box<Side<T>>>,
-    baton: Option<Baton<T>>,
+    node: Option<Box<Node<T>>>,
+    handoff: Option<Handoff<T>>,
 }
 
 impl<'stage, T: Tested> Party<'stage, T> {
@@ -44,62 +41,33 @@ impl<'stage, T: Tested> Party<'stage, T> {
         stage: &'stage Stage<T>,
         rank: usize,
         channels: Vec<Channel>,
-        side: Option<Box<Side<T>>>,
-        baton: Option<Baton<T>>,
+        node: Option<Box<Node<T>>>,
+        handoff: Option<Handoff<T>>,
     ) -> Self {
-        let side = side.or_else(|| baton.as_ref()?.1.recv().ok());
-        Self { stage, rank, peers: vec![], deadline: Deadline::default(), channels, side, baton }
-    }
-
-    pub fn side(&mut self) -> &mut Side<T> {
-        self.side.as_mut().expect("the party has its worker")
+        let node = node.or_else(|| handoff.as_ref()?.1.recv().ok());
+        Self { stage, rank, peers: vec![], deadline: Deadline::default(), channels, node, handoff }
     }
 
     pub fn log(&mut self) -> &mut Log<T> {
-        &mut self.side().log
+        &mut self.node().seen
     }
 
     pub fn peer(&self) -> Endpoint {
         self.peers[0]
     }
 
-    /// Makes one pass.
-    #[track_caller]
-    #[inline(never)]
-    pub fn step(&mut self) {
-        let Side { worker, log } = self.side();
-        let work = worker.progress(log);
-        self.end_turn(work);
-    }
-
     #[track_caller]
     fn end_turn(&mut self, work: usize) {
-        if let (Some((give, take)), 0) = (&self.baton, work) {
-            self.side =
-                self.side.take().and_then(|side| give.send(side).ok().and(take.recv().ok()));
-            assert!(self.side.is_some(), "the other party has ended");
+        if let (Some((give, take)), 0) = (&self.handoff, work) {
+            self.node =
+                self.node.take().and_then(|node| give.send(node).ok().and(take.recv().ok()));
+            assert!(self.node.is_some(), "the other party has ended");
         }
         self.deadline.turn(work);
     }
 
-    /// Makes progress until `look` finds something.
-    #[track_caller]
-    pub fn until_some<R>(&mut self, mut look: impl FnMut(&mut Self) -> Option<R>) -> R {
-        loop {
-            match look(self) {
-                Some(found) => return found,
-                None => self.step(),
-            }
-        }
-    }
-
-    #[track_caller]
-    pub fn until(&mut self, mut holds: impl FnMut(&mut Self) -> bool) {
-        self.until_some(|party| holds(party).then_some(()));
-    }
-
     /// Makes progress for long enough that what must not happen would have.
-    pub fn linger(&mut self) {
+    pub fn run_briefly(&mut self) {
         let end = Instant::now() + scaled(Duration::from_millis(10));
         (0..200).for_each(|_| self.step());
         self.until(|_| Instant::now() > end);
@@ -108,7 +76,7 @@ impl<'stage, T: Tested> Party<'stage, T> {
     /// Party 0 tells all others; another tells party 0.
     #[track_caller]
     pub fn tell(&mut self, line: impl Display) {
-        for channel in &mut self.channels {
+        for channel in &self.channels {
             channel.tell(&line);
         }
     }
@@ -125,11 +93,17 @@ impl<'stage, T: Tested> Party<'stage, T> {
         self.until_some(|party| party.channels[channel].try_hear())
     }
 
+    /// Like `hear`, but makes no progress.
+    #[track_caller]
+    pub fn hear_still<V: FromStr<Err: Debug>>(&mut self) -> V {
+        self.channels[0].hear()
+    }
+
     /// Waits for a line, and makes progress meanwhile only if the worker is this party's alone.
     #[track_caller]
     pub fn hear_unless_shared(&mut self) {
-        while self.channels[0].try_hear().is_none() {
-            if self.baton.is_some() { self.end_turn(0) } else { self.step() }
+        while !self.channels[0].has_cued() {
+            if self.handoff.is_some() { self.end_turn(0) } else { self.step() }
         }
     }
 
@@ -151,7 +125,7 @@ impl<'stage, T: Tested> Party<'stage, T> {
     #[track_caller]
     pub fn meet_still(&mut self) {
         self.tell("still");
-        assert_eq!(self.channels[0].hear(), "still", "the parties are out of step");
+        assert_eq!(self.channels[0].hear::<String>(), "still", "the parties are out of step");
     }
 
     /// Makes no progress while the other party is in `while_frozen`.
@@ -159,7 +133,7 @@ impl<'stage, T: Tested> Party<'stage, T> {
     pub fn freeze(&mut self) {
         self.meet();
         self.tell("frozen");
-        while self.channels[0].try_hear().is_none() {
+        while !self.channels[0].has_cued() {
             self.end_turn(0);
         }
     }
@@ -173,6 +147,18 @@ impl<'stage, T: Tested> Party<'stage, T> {
         result
     }
 
+    /// Says that this party is about to sleep, which the other awaits with `await_sleep`.
+    #[track_caller]
+    pub fn announce_sleep(&mut self) {
+        self.tell(ThreadPath::current());
+    }
+
+    /// Makes progress until the other party announces its sleep, and none until it is blocked in it.
+    #[track_caller]
+    pub fn await_sleep(&mut self) {
+        self.hear::<ThreadPath>().await_sleep();
+    }
+
     /// Tells the other party this one's address, and learns its.
     #[track_caller]
     pub fn swap_addresses(&mut self) -> Address {
@@ -182,20 +168,20 @@ impl<'stage, T: Tested> Party<'stage, T> {
 
     /// Drops the worker without a goodbye, and builds another.
     pub fn restart(&mut self) {
-        self.side = None;
-        self.side = Some(Side::new(self.stage.supplier.worker(self.stage.builder())));
+        self.node = None;
+        self.node = Some(new_node(self.stage.supplier.worker(self.stage.builder())));
     }
 
     /// Starts to connect, and makes that endpoint this party's peer.
     #[track_caller]
-    pub fn dial(&mut self, connect: Connect<T::Name>) -> Endpoint {
+    pub fn connect_peer(&mut self, connect: Connect<T::Name>) -> Endpoint {
         self.peers = vec![self.connect_with(connect).unwrap()];
         self.peer()
     }
 
     /// Waits for someone to connect, and makes that endpoint this party's peer.
     #[track_caller]
-    pub fn answer(&mut self) -> Endpoint {
+    pub fn accept_peer(&mut self) -> Endpoint {
         self.until(|party| party.log().events.iter().any(|it| it.0.kind == EventKind::Connected));
         let events = &mut self.log().events;
         let at = events.iter().position(|it| it.0.kind == EventKind::Connected).unwrap();
@@ -215,9 +201,9 @@ impl<'stage, T: Tested> Party<'stage, T> {
             }
         } else {
             let address = self.swap_addresses();
-            self.dial(Connect::address(&address));
+            self.connect_peer(Connect::address(&address));
         }
-        if self.rank == 0 || self.baton.is_none() {
+        if self.rank == 0 || self.handoff.is_none() {
             for peer in self.peers.clone() {
                 assert_eq!(self.event(peer), EventKind::Connected);
             }
@@ -238,10 +224,29 @@ impl<'stage, T: Tested> Party<'stage, T> {
         let routine = [EventKind::Writable, EventKind::Stalled];
         assert_none("events", self.log().events.iter().filter(|it| !routine.contains(&it.0.kind)));
         self.meet();
-        if let Some((give, _)) = &self.baton {
+        if let Some((give, _)) = &self.handoff {
             // The last party to leave has nobody to give it to.
-            let _ = self.side.take().map(|side| give.send(side));
+            let _ = self.node.take().map(|node| give.send(node));
         }
+    }
+}
+
+impl<T: Tested> Wait for Party<'_, T> {
+    type Transport = T;
+
+    fn node(&mut self) -> &mut Node<T> {
+        self.node.as_mut().expect("the party has its worker")
+    }
+
+    #[inline(never)]
+    fn step(&mut self) {
+        let work = self.node().poll();
+        self.end_turn(work);
+    }
+
+    /// Shorter than a transport's own timers, which would hide the loss.
+    fn longest_sleep() -> Duration {
+        scaled(Duration::from_secs(5))
     }
 }
 
@@ -253,8 +258,8 @@ fn assert_none(what: &str, items: impl Iterator<Item = impl Debug>) {
 
 impl<T: Tested> Drop for Party<'_, T> {
     fn drop(&mut self) {
-        if let (true, Some(side)) = (thread::panicking(), &self.side) {
-            let (test, worker) = (thread::current(), &side.worker);
+        if let (true, Some(node)) = (thread::panicking(), &self.node) {
+            let (test, worker) = (thread::current(), &node.worker);
             eprintln!("party {} of {}: {worker:?}", self.rank, test.name().unwrap_or("the test"));
             worker.endpoints().for_each(|peer| eprintln!("  {:?}", worker.endpoint_info(peer)));
         }
@@ -265,12 +270,12 @@ impl<T: Tested> Deref for Party<'_, T> {
     type Target = Worker<T>;
 
     fn deref(&self) -> &Worker<T> {
-        &self.side.as_ref().expect("the party has its worker").worker
+        &self.node.as_ref().expect("the party has its worker").worker
     }
 }
 
 impl<T: Tested> DerefMut for Party<'_, T> {
     fn deref_mut(&mut self) -> &mut Worker<T> {
-        &mut self.side().worker
+        &mut self.node().worker
     }
 }

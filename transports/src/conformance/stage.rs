@@ -3,8 +3,8 @@
 use std::sync::mpsc;
 use std::thread;
 
-use super::party::{Baton, Party, Side};
-use super::patience::{Deadline, Watchdog};
+use super::deadline::{Deadline, Watchdog};
+use super::party::{Handoff, Party, new_node};
 use super::process::{self, Channel, Child};
 use super::{Fixture, Placement};
 use crate::transport::Transport;
@@ -90,10 +90,10 @@ impl<T: Tested> Stage<T> {
 
     fn run(&self, parties: usize, script: Script<T>) {
         let _watchdog = Watchdog::after(Deadline::USUAL * 3);
-        let play = |rank, channels, baton: Option<Baton<T>>| {
-            let side = (rank == 0 || baton.is_none())
-                .then(|| Side::new(self.supplier.worker(self.builder())));
-            let mut party = Party::new(self, rank, channels, side, baton);
+        let play = |rank, channels, handoff: Option<Handoff<T>>| {
+            let node = (rank == 0 || handoff.is_none())
+                .then(|| new_node(self.supplier.worker(self.builder())));
+            let mut party = Party::new(self, rank, channels, node, handoff);
             script(&mut party);
             party.leave();
         };
@@ -102,10 +102,10 @@ impl<T: Tested> Stage<T> {
                 if let Some((rank, parent)) = process::role() {
                     return play(rank.parse().expect("a role is a rank"), vec![parent], None);
                 }
-                let (children, channels): (Vec<_>, _) =
-                    (1..parties).map(|rank| Child::spawn(&rank.to_string())).unzip();
-                play(0, channels, None);
-                children.into_iter().for_each(Child::join);
+                let mut children: Vec<_> =
+                    (1..parties).map(|rank| Child::rerun(&rank.to_string())).collect();
+                play(0, children.iter().map(|child| child.duplicate()).collect(), None);
+                children.iter_mut().for_each(Child::join);
             }
             Placement::Threads => thread::scope(|scope| {
                 let spawn = |rank| {

@@ -5,9 +5,10 @@
 
 use std::time::Duration;
 
-use super::log::Seen;
-use super::party::{Party, Side};
-use super::patience::{Deadline, scaled};
+use super::deadline::{Deadline, scaled};
+use super::log::Received;
+use super::node::{Node, Wait};
+use super::party::Party;
 use super::pattern::{assert_pattern, fill, pattern};
 use super::stage::Tested;
 use crate::{
@@ -34,7 +35,10 @@ pub const BRIEF: Duration = Duration::from_millis(30);
 
 /// Like `Scope::wait`, but it does not spin, and gives a failure's completion too.
 #[track_caller]
-pub fn settle<T: Tested>(scope: &mut Scope<T>, operation: Result<Scoped, Error>) -> Completion {
+pub fn wait_in_scope<T: Tested>(
+    scope: &mut Scope<T>,
+    operation: Result<Scoped, Error>,
+) -> Completion {
     let (operation, mut deadline) = (operation.unwrap(), Deadline::default());
     loop {
         match scope.test(operation).unwrap() {
@@ -60,7 +64,7 @@ pub trait Started: Sized {
     /// Makes progress until the handler has the completion.
     #[track_caller]
     fn end<T: Tested>(self, party: &mut Party<T>) -> Completion {
-        party.completion(self.posted().unwrap())
+        party.finish(self.posted().unwrap())
     }
 
     /// Like `end`, for what must succeed.
@@ -72,7 +76,7 @@ pub trait Started: Sized {
     /// The error, whether it comes at once or with the completion.
     #[track_caller]
     fn status<T: Tested>(self, party: &mut Party<T>) -> Result<(), Error> {
-        party.completion(self.posted()?).status
+        party.finish(self.posted()?).status
     }
 }
 
@@ -122,19 +126,6 @@ impl<T: Tested> Party<'_, T> {
         special.then(|| supplier.memory(self, len)).flatten().unwrap_or_else(|| Buffer::zeroed(len))
     }
 
-    #[track_caller]
-    #[inline(never)]
-    fn completion(&mut self, posted: Posted) -> Completion {
-        let request = match posted {
-            Posted::Done(completion) => return completion,
-            Posted::Pending(request) => Some(request),
-        };
-        self.until_some(|party| {
-            let completions = &mut party.log().completions;
-            completions.remove(completions.iter().position(|it| it.request == request)?)
-        })
-    }
-
     /// The endpoint's next event, other than `Writable` and `Stalled`.
     #[track_caller]
     #[inline(never)]
@@ -160,7 +151,7 @@ impl<T: Tested> Party<'_, T> {
     /// The next active message.
     #[track_caller]
     #[inline(never)]
-    pub fn message(&mut self) -> Seen {
+    pub fn message(&mut self) -> Received {
         self.until_some(|party| party.log().messages.pop_front())
     }
 
@@ -218,13 +209,13 @@ impl<T: Tested> Party<'_, T> {
         timeout: Duration,
         body: impl FnOnce(&mut Scope<'_, 'data, T>) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let Side { worker, log } = self.side();
-        worker.scope(log, timeout, body)
+        let Node { worker, seen, .. } = self.node();
+        worker.scope(seen, timeout, body)
     }
 
     /// Repeats an immediate operation while it is refused as full.
     #[track_caller]
-    pub fn insist(
+    pub fn retry_while_full(
         &mut self,
         mut attempt: impl FnMut(&mut Self) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -241,7 +232,7 @@ impl<T: Tested> Party<'_, T> {
     #[track_caller]
     pub fn use_up_credit(&mut self) {
         for tag in 0..TIGHT_MESSAGES as u64 {
-            self.insist(|party| party.try_tagged(tag, 1)).unwrap();
+            self.retry_while_full(|party| party.try_tagged(tag, 1)).unwrap();
         }
     }
 
@@ -268,7 +259,7 @@ impl<T: Tested> Party<'_, T> {
     /// Checks the next active message, and fetches it if it was kept.
     #[track_caller]
     #[inline(never)]
-    pub fn expect_active(&mut self, id: u16, len: usize) -> Seen {
+    pub fn expect_active(&mut self, id: u16, len: usize) -> Received {
         let seen = self.message();
         assert_eq!((seen.id, seen.len), (id, len));
         match seen.kept {
@@ -284,7 +275,7 @@ impl<T: Tested> Party<'_, T> {
     /// Checks that a request stays pending.
     #[track_caller]
     pub fn assert_pending(&mut self, request: Request) {
-        self.linger();
+        self.run_briefly();
         let ended = self.log().completions.iter().find(|it| it.request == Some(request));
         assert!(ended.is_none(), "it ended too early: {ended:?}");
     }
@@ -297,7 +288,7 @@ impl<T: Tested> Party<'_, T> {
         self.flush(peer).status(self)
     }
 
-    /// Waits for the news of the endpoint's end, and releases it.
+    /// Waits for the event of the endpoint's end, and releases it.
     #[track_caller]
     pub fn expect_end(&mut self, peer: Endpoint, kind: EventKind) {
         assert_eq!(self.event(peer), kind);

@@ -5,7 +5,7 @@ use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
 
-use spinwire::conformance::patience::Deadline;
+use spinwire::conformance::deadline::Deadline;
 use spinwire::*;
 
 use crate::workers::{assert_goes_on, builder, looped, until};

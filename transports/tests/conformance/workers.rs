@@ -1,6 +1,6 @@
 //! Workers for the tests that need no second process.
 
-use spinwire::conformance::patience::Deadline;
+use spinwire::conformance::deadline::Deadline;
 use spinwire::{Buffer, Builder, Completion, Endpoint, HeapBuffer, Hold, Posted, Worker};
 
 pub fn builder() -> Builder {

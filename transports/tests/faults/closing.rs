@@ -72,7 +72,7 @@ fn close_against_a_stopped_peer_times_out_by_its_deadline(kind: TransportKind) {
 }
 
 fn close_from_both_sides_with_full_links_ends_on_both(kind: TransportKind) {
-    fn flood_and_close(node: &mut Node, peer: Endpoint, other: &process::Line) {
+    fn flood_and_close(node: &mut Node, peer: Endpoint, other: &process::Channel) {
         let sends = flood(node, peer);
         node.until(|node| node.stats().unexpected_messages > 0);
         other.tell("full");
@@ -101,7 +101,7 @@ fn spawn_late_receiver(kind: TransportKind) -> (Child, Address) {
         parent.await_cue();
         let peer = node.accept();
         assert_eq!(node.bury(peer), EventKind::Closed);
-        assert_eq!(node.seen.messages, [b"queued"]);
+        assert!(node.seen.messages.iter().map(|it| &it.data).eq([b"queued"]));
     });
     let address = child.hear();
     (child, address)
@@ -156,7 +156,7 @@ fn send_close_and_exit(kind: TransportKind, count: u64, timeout: Duration, polls
     node.resume(peer).unwrap();
     let end = node.bury(peer);
     for (number, message) in (0..).zip(&node.seen.messages) {
-        assert!(is_content(number, MESSAGE_BYTES, message));
+        assert!(is_content(number, MESSAGE_BYTES, &message.data));
     }
     if succeeded {
         assert_eq!((end, node.seen.messages.len() as u64), (EventKind::Closed, count));

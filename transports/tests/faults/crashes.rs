@@ -76,7 +76,7 @@ fn fill_link(kind: TransportKind, node: &mut Node) -> (Child, Endpoint, u64, Vec
         assert_eq!(node.bury(peer), EventKind::Closed);
         assert_eq!(node.seen.messages.len(), count);
         for (number, message) in (0..).zip(&node.seen.messages) {
-            assert!(is_content(number, MESSAGE_BYTES, message));
+            assert!(is_content(number, MESSAGE_BYTES, &message.data));
         }
     });
     child.stop();

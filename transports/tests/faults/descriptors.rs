@@ -74,7 +74,7 @@ fn connecting_and_closing_2000_times_leaks_nothing(kind: TransportKind) {
     fn repeat(
         kind: TransportKind,
         node: &mut Node,
-        other: &process::Line,
+        other: &process::Channel,
         round: impl Fn(&mut Node),
     ) {
         let [early, late] = [200, 1800].map(|rounds| {
@@ -106,7 +106,7 @@ fn connecting_and_closing_2000_times_leaks_nothing(kind: TransportKind) {
         });
         let peer = node.accept();
         assert_eq!(node.bury(peer), EventKind::Closed);
-        assert_eq!(node.seen.messages.pop().unwrap(), b"hello");
+        assert_eq!(node.seen.messages.pop_back().unwrap().data, b"hello");
     });
     node.join(&mut client);
 }

@@ -101,12 +101,11 @@ fn death_of_the_peer_wakes_a_sleeper(kind: TransportKind) {
         let (child, peer) = node.invite(kind, |kind, parent| {
             let mut node = Node::new(kind);
             node.call(&parent);
-            node.await_cue(&parent);
-            sleep(millis(100));
+            node.hear::<process::ThreadPath>(&parent).await_sleep();
             process::crash()
         });
         let receive = node.recv_tagged(Match::ANY.from(peer), Buffer::empty()).unwrap();
-        child.tell("crash soon");
+        child.tell(process::ThreadPath::current());
         while is_link_full && node.try_send_tagged(peer, 0, &[0; 1000]).is_ok() {}
         node.sleep_until(|node| node.seen.ends.contains_key(&peer));
         assert_eq!(node.finish(receive).status, Err(Error::PeerLost));

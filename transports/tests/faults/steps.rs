@@ -183,7 +183,9 @@ fn kill_in_each_case(kind: TransportKind, victim: process::Role, is_target: bool
         });
     }
     println!("{} victims", parts.len());
-    parts.into_iter().for_each(|part| part.conclude(&mut node));
+    for part in parts {
+        part.conclude(&mut node);
+    }
     node.assert_drained();
 }
 

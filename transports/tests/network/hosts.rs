@@ -35,7 +35,7 @@ impl Hosts {
     fn node(&self, host: char, builder: Builder) -> Node {
         let namespace = File::open(format!("/run/netns/{}-{host}", self.0)).unwrap();
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
-        Node::new(builder)
+        Node::with(builder)
     }
 
     /// The client and the server.
@@ -104,7 +104,7 @@ fn each_side_reports_a_cut_link_within_its_timeout_whether_idle_or_sending() {
     until(|| {
         assert!(cut.elapsed() < TIMEOUT + SLACK, "{} have not noticed", nodes.len());
         nodes.retain_mut(|node| {
-            node.pass();
+            node.poll();
             node.failure().inspect(|(_, error)| assert_eq!(*error, Error::PeerLost)).is_none()
         });
         nodes.is_empty().then_some(())
@@ -123,14 +123,14 @@ fn tcp_peer_with_a_full_window_is_not_dead_until_its_kernel_stops_answering() {
     }
     let start = Instant::now();
     until(|| {
-        client.pass();
+        client.poll();
         (start.elapsed() > 2 * TIMEOUT).then_some(())
     });
     assert_eq!(client.failure(), None);
     assert!(client.worker.endpoint_info(peer).unwrap().queued > 0);
     hosts.change("loss", &["100"]);
     let failure = until(|| {
-        client.pass();
+        client.poll();
         client.failure()
     });
     assert_eq!(failure, (peer, Error::PeerLost));
@@ -151,16 +151,21 @@ fn address_that_both_hosts_have_does_not_lead_to_the_wrong_worker() {
             let mut client = hosts.node('a', builder(kind));
             let connect = Connect::address(&server.worker.address());
             if interfaces.contains(&"wire") {
-                Talk::new(&mut client, &mut server, connect, || twin.pass()).check();
+                Talk::new(&mut client, &mut server, connect, || _ = twin.poll()).check();
             } else {
                 client.worker.connect_with(connect).unwrap();
                 let (_, error) = until(|| {
-                    [&mut twin, &mut server, &mut client].into_iter().for_each(Node::pass);
+                    [&mut twin, &mut server, &mut client]
+                        .iter_mut()
+                        .for_each(|node| _ = node.poll());
                     client.failure()
                 });
                 assert_eq!(error, Error::WrongWorker);
             }
-            assert_eq!((twin.worker.endpoints().count(), twin.seen.events.len()), (0, 0));
+            assert_eq!(
+                (twin.worker.endpoints().count(), twin.seen.connected.len() + twin.seen.ends.len()),
+                (0, 0)
+            );
         }
     }
 }
@@ -186,7 +191,7 @@ fn listener_on_every_address_is_reached_by_both_families() {
     let hosts = Hosts::new("families");
     for kind in NETWORK {
         let mut server = hosts.node('b', builder(kind));
-        server.listen("[::]:7000");
+        server.listen_on("[::]:7000");
         for name in ["10.77.0.2:7000", "[fd77::2]:7000"] {
             let mut client = hosts.node('a', builder(kind));
             let connect = Connect::listener(name.parse().unwrap());

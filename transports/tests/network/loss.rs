@@ -33,8 +33,8 @@ impl Relay {
 /// The core's seeded tests bound the time of recovery; `--nocapture` shows it on a real socket.
 #[test]
 fn lost_greetings_tails_and_acknowledgements_are_made_good_once_and_in_order() {
-    let [mut client, mut server] = [(); 2].map(|()| Node::new(on_loopback(&[Udp])));
-    let address = server.listen("127.0.0.1:0").socket_addr().unwrap();
+    let [mut client, mut server] = [(); 2].map(|()| Node::with(on_loopback(&[Udp])));
+    let address = server.listen_on("127.0.0.1:0").socket_addr().unwrap();
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     socket.set_nonblocking(true).unwrap();
     let connect = Connect::listener(socket.local_addr().unwrap().into());

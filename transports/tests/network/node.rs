@@ -1,93 +1,15 @@
-//! A worker that remembers what it saw, and traffic that checks itself.
+//! Workers on loopback, and traffic between two of them that checks itself.
 
-use std::time::{Duration, Instant};
-
-use spinwire::{
-    Buffer, Builder, Completion, Connect, Context, Endpoint, Error, Event, EventKind, Handler,
-    HeapBuffer, Match, Name, Posted, TransportKind, Worker,
-};
+pub use spinwire::conformance::deadline::eventually as until;
+pub use spinwire::conformance::node::Node;
+use spinwire::{Buffer, Builder, Connect, Endpoint, HeapBuffer, Match, Posted, TransportKind};
 
 pub const NETWORK: [TransportKind; 2] = [TransportKind::Tcp, TransportKind::Udp];
-const DEADLINE: Duration = Duration::from_secs(90);
 
 /// A worker that the network reaches on loopback alone.
 pub fn on_loopback(transports: &[TransportKind]) -> Builder {
     let builder = Builder::ignoring_environment().transports(transports.iter().copied());
     builder.interfaces(["127.0.0.1"]).port(Some(0))
-}
-
-#[derive(Default)]
-pub struct Seen {
-    pub events: Vec<Event>,
-    completions: Vec<Completion>,
-}
-
-impl Handler for Seen {
-    fn on_event(&mut self, _: &mut Context, event: Event) {
-        self.events.push(event);
-    }
-
-    fn on_completion(&mut self, _: &mut Context, completion: Completion) {
-        self.completions.push(completion);
-    }
-}
-
-pub struct Node {
-    pub worker: Worker,
-    pub seen: Seen,
-}
-
-impl Node {
-    pub fn new(builder: Builder) -> Self {
-        Self { worker: builder.build().unwrap(), seen: Seen::default() }
-    }
-
-    pub fn pass(&mut self) {
-        self.worker.progress(&mut self.seen);
-    }
-
-    pub fn listen(&mut self, name: &str) -> Name {
-        let listener = self.worker.listen(&name.parse().unwrap()).unwrap();
-        self.worker.listener_name(listener).unwrap()
-    }
-
-    pub fn transport_of(&self, peer: Endpoint) -> &'static str {
-        self.worker.endpoint_info(peer).unwrap().transport.unwrap()
-    }
-
-    pub fn failure(&self) -> Option<(Endpoint, Error)> {
-        self.seen.events.iter().find_map(|event| match event.kind {
-            EventKind::Failed(error) => Some((event.endpoint, error)),
-            _ => None,
-        })
-    }
-
-    fn take_connected(&mut self) -> Option<Endpoint> {
-        let at = self.seen.events.iter().position(|event| event.kind == EventKind::Connected)?;
-        Some(self.seen.events.remove(at).endpoint)
-    }
-
-    fn note(&mut self, posted: Posted) {
-        if let Posted::Done(completion) = posted {
-            self.seen.completions.push(completion);
-        }
-    }
-}
-
-/// Repeats `step` until it has an answer.
-#[track_caller]
-pub fn until<T>(mut step: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(answer) = step() {
-            return answer;
-        }
-        assert!(start.elapsed() < DEADLINE, "no end in sight");
-        match start.elapsed().as_millis() {
-            ..20 => std::thread::yield_now(),
-            _ => std::thread::sleep(Duration::from_micros(20)),
-        }
-    }
 }
 
 /// Two workers, and the endpoint that each has for the other.
@@ -113,10 +35,13 @@ impl<'a> Talk<'a> {
         let mut peers = [None; 2];
         let peers = until(|| {
             between();
-            client.pass();
-            server.pass();
+            client.poll();
+            server.poll();
             assert_eq!(client.failure(), None);
-            peers = [peers[0].or(client.take_connected()), peers[1].or(server.take_connected())];
+            peers = [
+                peers[0].or(client.seen.connected.pop_front()),
+                peers[1].or(server.seen.connected.pop_front()),
+            ];
             Some([peers[0]?, peers[1]?])
         });
         Self { nodes: [client, server], peers }
@@ -127,7 +52,7 @@ impl<'a> Talk<'a> {
     }
 
     pub fn pass(&mut self) {
-        self.nodes.iter_mut().for_each(|node| node.pass());
+        self.nodes.iter_mut().for_each(|node| _ = node.poll());
     }
 
     pub fn check(&mut self) {
@@ -153,7 +78,9 @@ impl<'a> Talk<'a> {
             for number in 0..lengths.len() {
                 let data = Buffer::copy_of(&content(number)[..]);
                 let send = node.worker.send_tagged(peer, number as u64, data).unwrap();
-                node.note(send);
+                if let Posted::Done(completion) = send {
+                    node.seen.completions.push_back(completion);
+                }
             }
         }
         until(|| {

@@ -10,17 +10,17 @@ use crate::node::{NETWORK, Node, Talk, on_loopback, until};
 fn failure_of(client: &mut Node, server: &mut Node, connect: Connect) -> Error {
     client.worker.connect_with(connect).unwrap();
     until(|| {
-        server.pass();
-        client.pass();
+        server.poll();
+        client.poll();
         client.failure().map(|(_, error)| error)
     })
 }
 
 #[test]
 fn one_worker_serves_shm_tcp_and_udp_peers_at_once() {
-    let mut server = Node::new(on_loopback(&[Shm, Tcp, Udp]));
+    let mut server = Node::with(on_loopback(&[Shm, Tcp, Udp]));
     let mut clients = [Shm, Tcp, Udp].map(|kind| {
-        let mut client = Node::new(on_loopback(&[kind]));
+        let mut client = Node::with(on_loopback(&[kind]));
         let talk = Talk::by_address(&mut client, &mut server);
         assert_eq!(talk.transport(), kind.name());
         let peers = talk.peers;
@@ -34,10 +34,10 @@ fn one_worker_serves_shm_tcp_and_udp_peers_at_once() {
 
 #[test]
 fn listener_has_one_port_for_every_transport_and_a_local_peer_ends_up_on_shm() {
-    let mut server = Node::new(on_loopback(&[Shm, Tcp, Udp]));
-    let name = server.listen("127.0.0.1:0");
+    let mut server = Node::with(on_loopback(&[Shm, Tcp, Udp]));
+    let name = server.listen_on("127.0.0.1:0");
     for (allowed, best) in [(&[Udp, Tcp, Shm][..], "shm"), (&[Udp, Tcp], "tcp"), (&[Udp], "udp")] {
-        let mut client = Node::new(on_loopback(allowed));
+        let mut client = Node::with(on_loopback(allowed));
         let mut talk = Talk::new(&mut client, &mut server, Connect::listener(name), || {});
         assert_eq!(talk.transport(), best);
         talk.check();
@@ -47,8 +47,8 @@ fn listener_has_one_port_for_every_transport_and_a_local_peer_ends_up_on_shm() {
 #[test]
 fn worker_that_was_not_asked_for_a_port_can_call_but_not_be_called() {
     for kind in NETWORK {
-        let closed = || Node::new(on_loopback(&[kind]).port(None));
-        let (mut client, mut open) = (closed(), Node::new(on_loopback(&[kind])));
+        let closed = || Node::with(on_loopback(&[kind]).port(None));
+        let (mut client, mut open) = (closed(), Node::with(on_loopback(&[kind])));
         Talk::by_address(&mut client, &mut open).check();
         let connect = Connect::address(&client.worker.address());
         assert!(matches!(failure_of(&mut closed(), &mut client, connect), Error::Unavailable(_)));
@@ -83,7 +83,7 @@ fn impossible_setting_is_refused_with_its_cause() {
 #[test]
 fn connection_without_the_secret_is_refused() {
     for kind in NETWORK {
-        let mut server = Node::new(on_loopback(&[kind]));
+        let mut server = Node::with(on_loopback(&[kind]));
         let mut bytes = server.worker.address().to_bytes();
         // The secret follows a length and the identity; its last byte is then made to fit the
         // checksum again.
@@ -94,12 +94,18 @@ fn connection_without_the_secret_is_refused() {
         });
         let forged = forged.unwrap();
         assert_eq!(forged.id(), server.worker.address().id());
-        let mut client = Node::new(on_loopback(&[kind]));
+        let mut client = Node::with(on_loopback(&[kind]));
         assert_eq!(
             failure_of(&mut client, &mut server, Connect::address(&forged)),
             Error::WrongWorker
         );
-        assert_eq!((server.worker.endpoints().count(), server.seen.events.len()), (0, 0));
+        assert_eq!(
+            (
+                server.worker.endpoints().count(),
+                server.seen.connected.len() + server.seen.ends.len()
+            ),
+            (0, 0)
+        );
     }
 }
 
@@ -107,7 +113,7 @@ fn connection_without_the_secret_is_refused() {
 fn stopped_listener_refuses_callers_while_its_endpoints_go_on_and_can_start_again() {
     for kind in NETWORK {
         let [mut server, mut first, mut second, mut third] =
-            [(); 4].map(|()| Node::new(on_loopback(&[kind])));
+            [(); 4].map(|()| Node::with(on_loopback(&[kind])));
         // An address of its own, so that no other test's socket takes the port meanwhile.
         let listener = server.worker.listen(&"127.0.0.4:0".parse().unwrap()).unwrap();
         let name = server.worker.listener_name(listener).unwrap();
@@ -127,7 +133,7 @@ fn stopped_listener_refuses_callers_while_its_endpoints_go_on_and_can_start_agai
 fn frames_fit_whichever_side_has_the_shorter_datagrams() {
     for sizes in [[256, 9000], [9000, 600], [65_000, 65_000]] {
         let [mut client, mut server] =
-            sizes.map(|bytes| Node::new(on_loopback(&[Udp]).udp_datagram_bytes(bytes)));
+            sizes.map(|bytes| Node::with(on_loopback(&[Udp]).udp_datagram_bytes(bytes)));
         let mut talk = Talk::by_address(&mut client, &mut server);
         let limit = talk.nodes[0].worker.endpoint_info(talk.peers[0]).unwrap().immediate_limit;
         assert!(limit >= spinwire::MIN_IMMEDIATE_BYTES);

@@ -40,9 +40,9 @@ fn stranger_gets_no_endpoint_and_its_socket_ends_while_real_traffic_goes_on() {
     let left_to_expire = [vec![], head(0, 1)[..20].to_vec(), head(32, 1)];
     for (openings, timeout_s) in [(&refused_at_once[..], 1000), (&left_to_expire, 1)] {
         let mut server =
-            Node::new(on_loopback(&[Tcp]).greeting_timeout(Duration::from_secs(timeout_s)));
-        let mut client = Node::new(on_loopback(&[Tcp]));
-        let name = server.listen("127.0.0.1:0");
+            Node::with(on_loopback(&[Tcp]).greeting_timeout(Duration::from_secs(timeout_s)));
+        let mut client = Node::with(on_loopback(&[Tcp]));
+        let name = server.listen_on("127.0.0.1:0");
         let open = |opening: &Vec<u8>| {
             let mut stream = call(name.socket_addr().unwrap());
             stream.write_all(opening).unwrap();
@@ -63,10 +63,10 @@ fn stranger_gets_no_endpoint_and_its_socket_ends_while_real_traffic_goes_on() {
 
 #[test]
 fn silent_strangers_cannot_crowd_out_a_real_peer() {
-    let mut server = Node::new(on_loopback(&[Tcp]).peers(2).greeting_timeout(Duration::MAX));
-    let name = server.listen("127.0.0.1:0");
+    let mut server = Node::with(on_loopback(&[Tcp]).peers(2).greeting_timeout(Duration::MAX));
+    let name = server.listen_on("127.0.0.1:0");
     let _strangers: Vec<_> = (0..50).map(|_| call(name.socket_addr().unwrap())).collect();
-    let mut client = Node::new(on_loopback(&[Tcp]));
+    let mut client = Node::with(on_loopback(&[Tcp]));
     Talk::new(&mut client, &mut server, Connect::listener(name), || {}).check();
 }
 
@@ -103,9 +103,9 @@ impl Relay {
 #[test]
 fn damaged_frame_fails_only_its_own_endpoint() {
     const TAGGED: u64 = 6;
-    let mut server = Node::new(on_loopback(&[Tcp]));
-    let name = server.listen("127.0.0.1:0");
-    let mut bystander = Node::new(on_loopback(&[Tcp]));
+    let mut server = Node::with(on_loopback(&[Tcp]));
+    let name = server.listen_on("127.0.0.1:0");
+    let mut bystander = Node::with(on_loopback(&[Tcp]));
     let peers = Talk::by_address(&mut bystander, &mut server).peers;
     for (damage, is_cut_short) in [
         (head((1 << 20) + 1, TAGGED), false),
@@ -116,7 +116,7 @@ fn damaged_frame_fails_only_its_own_endpoint() {
         (head(0, TAGGED)[..31].to_vec(), true),
     ] {
         let (mut relay, name) = Relay::to(name);
-        let mut client = Node::new(on_loopback(&[Tcp]));
+        let mut client = Node::with(on_loopback(&[Tcp]));
         let victim =
             Talk::new(&mut client, &mut server, Connect::listener(name), || relay.pass()).peers[1];
         relay.server.write_all(&damage).unwrap();
@@ -124,7 +124,7 @@ fn damaged_frame_fails_only_its_own_endpoint() {
             relay.server.shutdown(Shutdown::Write).unwrap();
         }
         let (failed, error) = until(|| {
-            server.pass();
+            server.poll();
             server.failure()
         });
         assert_eq!(failed, victim);
@@ -133,16 +133,16 @@ fn damaged_frame_fails_only_its_own_endpoint() {
         } else {
             matches!(error, Error::Protocol(_))
         });
-        server.seen.events.clear();
+        server.seen.ends.clear();
         Talk { nodes: [&mut bystander, &mut server], peers }.check();
     }
 }
 
 #[test]
 fn stray_datagram_is_counted_and_dropped() {
-    let mut server = Node::new(on_loopback(&[Udp]));
-    let name = server.listen("127.0.0.1:0");
-    let mut client = Node::new(on_loopback(&[Udp]));
+    let mut server = Node::with(on_loopback(&[Udp]));
+    let name = server.listen_on("127.0.0.1:0");
+    let mut client = Node::with(on_loopback(&[Udp]));
     let mut talk = Talk::new(&mut client, &mut server, Connect::listener(name), || {});
     let of_kind = |kind: u8| [&[0xd1, kind, 0, 1][..], &[0; 60]].concat();
     let strays = [

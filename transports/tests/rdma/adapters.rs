@@ -24,7 +24,7 @@ fn with_shim(body: impl FnOnce()) {
         assert!(compile.status().unwrap().success());
     }
     let path = format!("LD_LIBRARY_PATH={}", folder.display());
-    Child::spawn_under(&["env", &path], "shim").0.join();
+    Child::rerun_under(&["env", &path], "shim").join();
 }
 
 fn on(device: &str) -> Builder {

@@ -1,10 +1,8 @@
 //! Several workers that one thread drives in turn.
 
-use std::time::{Duration, Instant};
-
+pub use spinwire::conformance::deadline::eventually;
+use spinwire::conformance::node::PATIENCE;
 use spinwire::{Builder, Completion, Endpoint, Hold, Posted, RdmaCounters, TransportKind, Worker};
-
-const PATIENCE: Duration = Duration::from_secs(60);
 
 /// A reachable worker with one transport.
 pub fn builder(kind: TransportKind) -> Builder {
@@ -13,19 +11,6 @@ pub fn builder(kind: TransportKind) -> Builder {
 
 pub fn counters(worker: &Worker, kind: TransportKind) -> RdmaCounters {
     worker.transport().rdma_counters(kind).unwrap()
-}
-
-/// Calls `step` until it gives something.
-#[track_caller]
-pub fn eventually<T>(mut step: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(value) = step() {
-            return value;
-        }
-        assert!(start.elapsed() < PATIENCE, "no progress");
-        std::thread::yield_now();
-    }
 }
 
 pub struct Cluster(pub Vec<Worker>);

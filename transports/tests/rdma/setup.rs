@@ -5,6 +5,7 @@ use std::process::Command;
 use rustix::process::{Resource, Rlimit, setrlimit};
 use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 use spinwire::TransportKind::{Rc, Shm, Ud};
+use spinwire::conformance::node::{Node, Wait};
 use spinwire::{Access, Buffer, Connect, EndpointState, Error, HeapBuffer, MemoryLimit};
 
 use crate::cluster::{Cluster, builder, counters, eventually};
@@ -95,13 +96,16 @@ fn wildcard_listener_is_reached_at_all_the_ports_addresses_in_the_guest() {
     };
     eventually(|| has_gid(&spinwire::rdma_devices().unwrap()[0].ports[0]).then_some(()));
     for kind in [Rc, Ud] {
-        let mut cluster = Cluster::new([kind; 2].map(builder));
-        let listener = cluster.0[1].listen(&":0".parse().unwrap()).unwrap();
-        let port = cluster.0[1].listener_name(listener).unwrap().socket_addr().unwrap().port();
+        let [mut client, mut server] = [kind; 2].map(Node::new);
+        let port = server.listen_on(":0").socket_addr().unwrap().port();
         for host in ["192.0.2.1", "192.0.2.2", "127.0.0.1"] {
             let connect = Connect::listener(format!("{host}:{port}").parse().unwrap());
-            let peer = cluster.0[0].connect_with(connect).unwrap();
-            cluster.finish(0, |worker| worker.flush(peer).unwrap());
+            client.connect_with(connect).unwrap();
+            client.until(|client| {
+                server.poll();
+                assert_eq!(client.failure(), None, "{kind} at {host}");
+                client.seen.connected.pop_front().is_some()
+            });
         }
     }
 }

@@ -106,7 +106,7 @@ pub fn paused_endpoint_holds_its_messages_in_order<T: Tested>(stage: Stage<T>) {
             for id in 0..40 {
                 b.expect_active(id, usize::from(id) * 60);
                 if id % 10 == 0 {
-                    b.linger();
+                    b.run_briefly();
                     assert_eq!(b.log().messages_seen, usize::from(id) + 1);
                     b.resume(peer).unwrap();
                 }

@@ -45,7 +45,7 @@ pub fn what_a_close_promised_outlives_the_sender_and_its_unread_input<T: Tested>
             b.all_done(unread);
             b.meet();
             b.until(|b| b.info().state != EndpointState::Connected);
-            b.linger();
+            b.run_briefly();
             assert!(b.log().events.iter().all(|(event, _)| event.kind != EventKind::Closed));
             b.resume(peer).unwrap();
             assert_eq!(b.event_among(peer, &|kind| kind == EventKind::Closed).1, 50);
@@ -90,14 +90,14 @@ pub fn close_during_wireup_still_delivers<T: Tested>(stage: Stage<T>) {
     stage.apart(
         &|a| {
             let address = a.swap_addresses();
-            let peer = a.dial(Connect::address(&address));
+            let peer = a.connect_peer(Connect::address(&address));
             let (send, close) = (a.post_active(1, 100), a.close(peer, ample()));
             close.done(a);
             send.done(a);
         },
         &|b| {
             b.swap_addresses();
-            let peer = b.answer();
+            let peer = b.accept_peer();
             b.expect_active(1, 100);
             b.expect_end(peer, EventKind::Closed);
         },
@@ -130,7 +130,7 @@ pub fn replies_pass_and_close_ends_when_both_stores_are_full<T: Tested>(stage: S
         party.flushed().unwrap();
         party.meet();
         let starved: Vec<_> = (0..20).map(|_| party.post_tagged(99, 100)).collect();
-        party.linger();
+        party.run_briefly();
         assert_eq!(party.info().stored_messages.used, TIGHT_MESSAGES);
         party.meet_still();
         let close = party.close(peer, ample());
@@ -138,7 +138,9 @@ pub fn replies_pass_and_close_ends_when_both_stores_are_full<T: Tested>(stage: S
         // Each side discards what it holds, which lets the other's queue drain, or be cut off.
         let status = close.status(party);
         assert!(matches!(status, Ok(()) | Err(Error::Closed)), "{status:?}");
-        starved.into_iter().for_each(|send| drop(send.end(party)));
+        for send in starved {
+            send.end(party);
+        }
         party.deregister(region).done(party);
     };
     stage.options(tight).pair(fill_and_close, fill_and_close);
@@ -149,7 +151,7 @@ pub fn endpoint_can_be_closed_and_connected_again_and_again<T: Tested>(stage: St
         &|a| {
             let address = a.swap_addresses();
             for id in 0..30 {
-                let peer = a.dial(Connect::address(&address));
+                let peer = a.connect_peer(Connect::address(&address));
                 assert_eq!(a.event(peer), EventKind::Connected);
                 a.post_active(id, 100).done(a);
                 a.close(peer, ample()).done(a);
@@ -160,7 +162,7 @@ pub fn endpoint_can_be_closed_and_connected_again_and_again<T: Tested>(stage: St
         &|b| {
             b.swap_addresses();
             for id in 0..30 {
-                let peer = b.answer();
+                let peer = b.accept_peer();
                 b.expect_active(id, 100);
                 b.expect_end(peer, EventKind::Closed);
                 b.meet();

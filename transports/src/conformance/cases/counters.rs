@@ -63,7 +63,7 @@ pub fn remote_operations_are_counted_once<T: Tested>(stage: Stage<T>) {
             let key = a.hear_key();
             a.post_put(&key, 0, pattern(1, a.long())).done(a);
             a.post_get(&key, 1, a.long() - 1).done(a);
-            a.insist(|a| a.try_put_bytes(&key, 0, &[1])).unwrap();
+            a.retry_while_full(|a| a.try_put_bytes(&key, 0, &[1])).unwrap();
             a.fetched(&key, 8, Atomic::Add(1));
             a.flushed().unwrap();
             let traffic = a.info().traffic;

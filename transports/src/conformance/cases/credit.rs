@@ -16,7 +16,7 @@ pub fn flood_of_unmatched_messages_meets_back_pressure_and_drains_in_order<T: Te
             let before = b.stats();
             b.meet();
             b.event_among(peer, &|kind| kind == EventKind::Stalled);
-            b.linger();
+            b.run_briefly();
             let after = b.stats();
             assert_eq!(after.unexpected_messages, b.limits().credit_messages);
             assert_eq!(after.stored_messages.capacity, before.stored_messages.capacity);

@@ -79,7 +79,7 @@ fn send_from<T: Tested>(
 ) -> Result<(), Error> {
     party.scoped(ample(), |scope| {
         let operation = start(scope, source)?;
-        settle(scope, Ok(operation)).status
+        wait_in_scope(scope, Ok(operation)).status
     })
 }
 
@@ -90,7 +90,7 @@ fn receive_into<T: Tested>(
 ) -> Result<(), Error> {
     party.scoped(ample(), |scope| {
         let operation = start(scope, sink)?;
-        settle(scope, Ok(operation)).status
+        wait_in_scope(scope, Ok(operation)).status
     })
 }
 

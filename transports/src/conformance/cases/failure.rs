@@ -80,7 +80,7 @@ pub fn half_received_message_ends_whole_or_with_an_error<T: Tested>(stage: Stage
         &|a| {
             for _ in PASSES {
                 a.swap_addresses();
-                let (peer, len) = (a.answer(), a.stage.large_bytes);
+                let (peer, len) = (a.accept_peer(), a.stage.large_bytes);
                 let receives = [1, 2].map(|tag| a.post_receive(Match::tag(tag).from(peer), len));
                 a.meet();
                 for received in receives.map(|receive| receive.end(a)) {
@@ -95,7 +95,7 @@ pub fn half_received_message_ends_whole_or_with_an_error<T: Tested>(stage: Stage
         &|b| {
             for passes in PASSES {
                 let address = b.swap_addresses();
-                let peer = b.dial(Connect::address(&address));
+                let peer = b.connect_peer(Connect::address(&address));
                 assert_eq!(b.event(peer), EventKind::Connected);
                 b.meet();
                 let _ =
@@ -113,7 +113,9 @@ pub fn handler_can_release_the_endpoint_whose_message_it_reads<T: Tested>(stage:
             a.meet();
             let sends: Vec<_> = (0..20).map(|id| a.post_active(id, 24)).collect();
             a.expect_end(peer, EventKind::Failed(LOST));
-            sends.into_iter().for_each(|send| drop(send.end(a)));
+            for send in sends {
+                send.end(a);
+            }
         },
         |b, _| {
             b.log().hook = Some(Box::new(|cx, message| {
@@ -122,7 +124,7 @@ pub fn handler_can_release_the_endpoint_whose_message_it_reads<T: Tested>(stage:
             }));
             b.meet();
             b.expect_active(0, 24);
-            b.linger();
+            b.run_briefly();
         },
     );
 }
@@ -132,7 +134,9 @@ pub fn region_comes_back_when_an_attached_peer_is_lost<T: Tested>(stage: Stage<T
         |a, peer| {
             let regions = MEMORIES.map(|special| a.open_region(special, 64, Access::all()));
             let endings = a.while_frozen(|a| regions.map(|region| a.deregister(region)));
-            endings.into_iter().for_each(|it| assert_pattern(&it.done(a).buffer, 0, 64));
+            for ending in endings {
+                assert_pattern(&ending.done(a).buffer, 0, 64);
+            }
             a.expect_end(peer, EventKind::Failed(LOST));
         },
         |b, _| {

@@ -74,7 +74,7 @@ pub fn close_during_wireup_ends_by_its_deadline<T: Tested>(stage: Stage<T>) {
         &|a| {
             let address = a.swap_addresses();
             a.while_frozen(|a| {
-                let peer = a.dial(Connect::address(&address));
+                let peer = a.connect_peer(Connect::address(&address));
                 let send = a.post_tagged(1, 8);
                 assert_eq!(a.close(peer, BRIEF).status(a), Err(Error::Timeout));
                 assert_eq!(send.status(a), Err(Error::Timeout));
@@ -83,7 +83,7 @@ pub fn close_during_wireup_ends_by_its_deadline<T: Tested>(stage: Stage<T>) {
         &|b| {
             b.swap_addresses();
             b.freeze();
-            b.linger();
+            b.run_briefly();
             assert_eq!(b.endpoints().count(), 0);
         },
     );
@@ -95,7 +95,7 @@ pub fn gets_whose_replies_are_never_read_cost_bounded_memory<T: Tested>(stage: S
             let region = a.open_region(false, a.stage.large_bytes, Access::READ);
             let before = a.stats().stored_messages.capacity;
             a.while_frozen(|a| {
-                a.linger();
+                a.run_briefly();
                 let stored = a.stats().stored_messages;
                 assert!(stored.used <= a.limits().reply_slots && stored.capacity == before);
                 a.close(peer, BRIEF).end(a);

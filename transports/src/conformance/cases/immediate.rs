@@ -16,10 +16,10 @@ pub fn every_length_up_to_the_limit_is_copied_or_built_in_place<T: Tested>(stage
                     fill(slot, 2);
                     Ok(len)
                 };
-                a.insist(|a| a.try_tagged(1, len)).unwrap();
-                a.insist(|a| a.try_send(peer, 1, &pattern(1, len))).unwrap();
-                a.insist(|a| a.try_send_tagged_with(peer, 2, limit, build)).unwrap();
-                a.insist(|a| a.try_send_with(peer, 2, limit, build)).unwrap();
+                a.retry_while_full(|a| a.try_tagged(1, len)).unwrap();
+                a.retry_while_full(|a| a.try_send(peer, 1, &pattern(1, len))).unwrap();
+                a.retry_while_full(|a| a.try_send_tagged_with(peer, 2, limit, build)).unwrap();
+                a.retry_while_full(|a| a.try_send_with(peer, 2, limit, build)).unwrap();
             }
             assert_eq!(a.try_tagged(1, limit + 1), Err(Error::TooLong { limit }));
         },
@@ -36,7 +36,8 @@ pub fn closure_that_fails_panics_or_overstates_sends_nothing<T: Tested>(stage: S
     stage.options(tight).pair(
         |a, peer| {
             let mut build = |outcome: fn() -> Result<usize, Error>| {
-                let attempt = || a.insist(|a| a.try_send_with(peer, 1, 16, |_| outcome()));
+                let attempt =
+                    || a.retry_while_full(|a| a.try_send_with(peer, 1, 16, |_| outcome()));
                 catch_unwind(AssertUnwindSafe(attempt)).ok()
             };
             for _ in 0..2 * TIGHT_MESSAGES {
@@ -55,7 +56,7 @@ pub fn refused_send_has_no_effect_and_writable_follows<T: Tested>(stage: Stage<T
     stage.options(tight).pair(
         |a, peer| {
             a.use_up_credit();
-            a.linger();
+            a.run_briefly();
             a.log().events.retain(|(event, _)| event.kind != EventKind::Writable);
             assert_eq!(a.try_tagged(99, 1), Err(Error::Full));
             assert_eq!(a.info().queued, 0);
@@ -96,7 +97,7 @@ pub fn long_stream_arrives_in_order_while_counters_wrap<T: Tested>(stage: Stage<
     stage.pair(
         |a, _| {
             for tag in 0..COUNT {
-                a.insist(|a| a.try_tagged(tag, len(a, tag))).unwrap();
+                a.retry_while_full(|a| a.try_tagged(tag, len(a, tag))).unwrap();
                 if tag % 100 == 0 {
                     a.flushed().unwrap();
                 }

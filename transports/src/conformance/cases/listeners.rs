@@ -26,7 +26,7 @@ pub fn listener_shows_the_request_and_its_endpoint_outlives_it<T: Named>(stage: 
     stage.apart(
         &|a| {
             let (address, name) = (a.swap_addresses(), a.hear());
-            let peer = a.dial(Connect::listener(name).private_data(hello(b"token")));
+            let peer = a.connect_peer(Connect::listener(name).private_data(hello(b"token")));
             assert_eq!(a.connect_with(Connect::listener(name)), Ok(peer));
             a.post_active(1, 8).done(a);
             assert_eq!(a.event(peer), EventKind::Connected);
@@ -36,7 +36,7 @@ pub fn listener_shows_the_request_and_its_endpoint_outlives_it<T: Named>(stage: 
         },
         &|b| {
             let (address, (listener, _)) = (b.swap_addresses(), listen(b));
-            let peer = b.answer();
+            let peer = b.accept_peer();
             let [request] = b.log().requests[..] else { panic!("not one request") };
             assert_eq!(
                 (request.endpoint, request.listener, request.peer),
@@ -59,15 +59,16 @@ pub fn client_sees_a_rejection_as_such<T: Named>(stage: Stage<T>) {
     stage.apart(
         &|a| {
             let connect = Connect::listener(a.hear());
-            let peer = a.dial(connect.private_data(hello(UNWELCOME)).retry_for(ample()));
+            let peer =
+                a.connect_peer(connect.private_data(hello(REJECTED_DATA)).retry_for(ample()));
             assert_eq!(a.post_tagged(1, 8).status(a), Err(Error::Rejected));
             a.expect_end(peer, EventKind::Failed(Error::Rejected));
-            let peer = a.dial(connect);
+            let peer = a.connect_peer(connect);
             assert_eq!(a.event(peer), EventKind::Connected);
         },
         &|b| {
             listen(b);
-            b.answer();
+            b.accept_peer();
             assert_eq!((b.log().requests.len(), b.endpoints().count()), (2, 1));
         },
     );
@@ -77,7 +78,7 @@ pub fn request_waits_while_the_handler_holds<T: Named>(stage: Stage<T>) {
     stage.apart(
         &|a| {
             let name = a.hear();
-            let peer = a.dial(Connect::listener(name));
+            let peer = a.connect_peer(Connect::listener(name));
             a.meet();
             assert_eq!(a.info().state, EndpointState::Connecting);
             a.meet();
@@ -87,11 +88,11 @@ pub fn request_waits_while_the_handler_holds<T: Named>(stage: Stage<T>) {
             b.log().holds = true;
             listen(b);
             b.until(|b| b.stats().endpoints.used == 1);
-            b.linger();
+            b.run_briefly();
             b.meet();
             b.meet();
             b.log().holds = false;
-            b.answer();
+            b.accept_peer();
         },
     );
 }
@@ -101,13 +102,13 @@ pub fn client_retries_an_absent_listener_until_its_deadline<T: Named>(stage: Sta
         &|a| {
             let connect = Connect::listener(a.hear());
             a.meet();
-            let peer = a.dial(connect.retry_for(BRIEF));
+            let peer = a.connect_peer(connect.retry_for(BRIEF));
             assert!(matches!(
                 a.event(peer),
                 EventKind::Failed(Error::Timeout | Error::Unreachable)
             ));
             a.release(peer).unwrap();
-            let peer = a.dial(connect.retry_for(ample()));
+            let peer = a.connect_peer(connect.retry_for(ample()));
             let send = a.post_tagged(1, 8).pending();
             a.assert_pending(send);
             a.meet();
@@ -120,7 +121,7 @@ pub fn client_retries_an_absent_listener_until_its_deadline<T: Named>(stage: Sta
             b.meet();
             b.meet();
             b.listen(&name).unwrap();
-            b.answer();
+            b.accept_peer();
             b.expect_tagged(1, 8);
         },
     );
@@ -131,12 +132,12 @@ pub fn name_in_use_is_an_error_and_its_listener_goes_on<T: Named>(stage: Stage<T
         &|a| {
             let name = a.hear();
             assert!(a.listen(&name).is_err());
-            let peer = a.dial(Connect::listener(name));
+            let peer = a.connect_peer(Connect::listener(name));
             assert_eq!(a.event(peer), EventKind::Connected);
         },
         &|b| {
             listen(b);
-            b.answer();
+            b.accept_peer();
         },
     );
 }

@@ -28,7 +28,8 @@ pub mod wireup;
 mod prelude {
     pub use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-    pub use super::super::log::{Log, UNWELCOME};
+    pub use super::super::log::REJECTED_DATA;
+    pub use super::super::node::{Node, Wait};
     pub use super::super::party::Party;
     pub use super::super::pattern::{assert_pattern, fill, pattern};
     pub use super::super::stage::{Stage, Tested};

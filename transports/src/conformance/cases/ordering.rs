@@ -75,7 +75,7 @@ pub fn fence_orders_operations_that_take_different_lanes<T: Tested>(stage: Stage
                         operations.push(operation.unwrap());
                         a.fence(peer).unwrap();
                     };
-                    a.insist(|a| a.try_put_bytes(&key, 0, &[0xff; 8])).unwrap();
+                    a.retry_while_full(|a| a.try_put_bytes(&key, 0, &[0xff; 8])).unwrap();
                     a.fence(peer).unwrap();
                     let put = a.post_put(&key, 0, Buffer::copy_of(&value));
                     fenced(a, put);

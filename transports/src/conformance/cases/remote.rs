@@ -76,7 +76,7 @@ pub fn unaligned_get_leaves_the_bytes_around_its_destination<T: Tested>(stage: S
                             scope.get(peer, &key, offset as u64, &mut room[3 + len % 8..][..len])
                         });
                         let gets: Vec<_> = gets.collect();
-                        gets.into_iter().try_for_each(|get| settle(scope, get).status)
+                        gets.into_iter().try_for_each(|get| wait_in_scope(scope, get).status)
                     });
                     assert_eq!(got, Ok(()));
                     for (len, room) in rooms.into_iter().enumerate() {
@@ -103,8 +103,8 @@ pub fn immediate_put_is_copied_up_to_the_limit<T: Tested>(stage: Stage<T>) {
             for _ in MEMORIES {
                 let (key, limit) = (a.hear_key(), a.info().immediate_limit);
                 let data = pattern(1, limit + 1);
-                a.insist(|a| a.try_put_bytes(&key, 0, &data[..limit])).unwrap();
-                a.insist(|a| a.try_put_bytes(&key, limit, &data[limit..])).unwrap();
+                a.retry_while_full(|a| a.try_put_bytes(&key, 0, &data[..limit])).unwrap();
+                a.retry_while_full(|a| a.try_put_bytes(&key, limit, &data[limit..])).unwrap();
                 assert_eq!(a.try_put_bytes(&key, 0, &data), Err(Error::TooLong { limit }));
                 a.flushed().unwrap();
                 a.meet();

@@ -45,7 +45,7 @@ pub fn handle_is_stale_although_its_entry_is_used_again<T: Tested>(stage: Stage<
         },
         |b, _| {
             b.meet();
-            b.insist(|b| b.try_tagged(1, 8)).unwrap();
+            b.retry_while_full(|b| b.try_tagged(1, 8)).unwrap();
         },
     );
 }
@@ -67,7 +67,7 @@ pub fn exhausted_pool_refuses_with_the_buffer_and_recovers<T: Tested>(stage: Sta
         },
         |b, _| {
             b.meet();
-            (0..3).for_each(|tag| b.insist(|b| b.try_tagged(tag, 8)).unwrap());
+            (0..3).for_each(|tag| b.retry_while_full(|b| b.try_tagged(tag, 8)).unwrap());
             b.meet();
             b.expect_tagged(9, 100_000);
         },
@@ -115,9 +115,9 @@ pub fn request_is_still_pending_after_a_wait_has_timed_out<T: Tested>(stage: Sta
     stage.pair(
         |a, _| {
             let receive = a.post_receive(1, 8).pending();
-            let side = a.side();
+            let node = a.node();
             assert_eq!(
-                side.worker.wait_for(&mut side.log, receive, BRIEF).err(),
+                node.worker.wait_for(&mut node.seen, receive, BRIEF).err(),
                 Some(Error::Timeout)
             );
             a.meet();

@@ -10,7 +10,7 @@ pub fn every_length_is_sent_from_borrowed_memory<T: Tested>(stage: Stage<T>) {
                 a.meet();
                 let sent = a.scoped(ample(), |scope| {
                     let send = scope.send_tagged(peer, 1, &*data);
-                    settle(scope, send).status
+                    wait_in_scope(scope, send).status
                 });
                 assert_eq!(sent, Ok(()));
             }
@@ -43,7 +43,7 @@ pub fn every_length_is_received_and_fetched_into_borrowed_memory<T: Tested>(stag
                 let lengths = b.scoped(ample(), |scope| {
                     let both =
                         [scope.fetch(kept, &mut *fetched), scope.recv_tagged(1, &mut *received)];
-                    Ok(both.map(|operation| settle(scope, operation).checked().unwrap().len))
+                    Ok(both.map(|operation| wait_in_scope(scope, operation).checked().unwrap().len))
                 });
                 assert_eq!(lengths, Ok([len; 2]));
                 assert_pattern(&fetched, 2, len);
@@ -64,7 +64,7 @@ pub fn puts_and_gets_use_borrowed_memory<T: Tested>(stage: Stage<T>) {
                         let put = scope.put(peer, &key, 3, &*data);
                         scope.context().fence(peer)?;
                         let get = scope.get(peer, &key, 3, &mut *back);
-                        settle(scope, get).status.and(settle(scope, put).status)
+                        wait_in_scope(scope, get).status.and(wait_in_scope(scope, put).status)
                     });
                     assert_eq!(done, Ok(()));
                     assert_pattern(&back, len as u64, len);

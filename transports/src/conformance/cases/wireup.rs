@@ -19,7 +19,7 @@ pub fn sends_wait_for_wireup_in_order<T: Tested>(stage: Stage<T>) {
     stage.apart(
         &|a| {
             let address = a.swap_addresses();
-            let peer = a.dial(Connect::address(&address));
+            let peer = a.connect_peer(Connect::address(&address));
             assert_eq!(a.info().state, EndpointState::Connecting);
             assert_eq!(a.try_tagged(9, 8), Err(Error::NotConnected));
             let (sends, flush) = (send_mixed(a), a.flush(peer).pending());
@@ -29,7 +29,7 @@ pub fn sends_wait_for_wireup_in_order<T: Tested>(stage: Stage<T>) {
         },
         &|b| {
             b.swap_addresses();
-            b.answer();
+            b.accept_peer();
             expect_mixed(b);
         },
     );
@@ -48,7 +48,7 @@ pub fn each_side_learns_identity_private_data_and_transport<T: Tested>(stage: St
     stage.options(|builder| builder.private_data(PrivateData::new(b"usual").unwrap())).apart(
         &|a| {
             let address = a.swap_addresses();
-            let peer = a.dial(Connect::address(&address).private_data(longest));
+            let peer = a.connect_peer(Connect::address(&address).private_data(longest));
             a.set_endpoint_data(peer, 5).unwrap();
             a.until(|a| !a.log().events.is_empty());
             assert_eq!(a.log().events[0].0.user_data, 5);
@@ -57,7 +57,7 @@ pub fn each_side_learns_identity_private_data_and_transport<T: Tested>(stage: St
         },
         &|b| {
             let address = b.swap_addresses();
-            b.answer();
+            b.accept_peer();
             check(b, address, &longest);
         },
     );
@@ -67,7 +67,7 @@ pub fn connecting_to_a_connected_worker_gives_the_same_endpoint<T: Tested>(stage
     let again = |party: &mut Party<T>, peer| {
         let address = party.swap_addresses();
         assert_eq!(party.connect(&address), Ok(peer));
-        party.linger();
+        party.run_briefly();
         assert_eq!(party.stats().endpoints.used, 1);
     };
     stage.pair(again, again);
@@ -77,7 +77,7 @@ pub fn simultaneous_connect_gives_one_endpoint_each_and_loses_nothing<T: Tested>
     let rounds = |party: &mut Party<T>| {
         for round in 0..12 {
             let address = party.swap_addresses();
-            let peer = party.dial(Connect::address(&address));
+            let peer = party.connect_peer(Connect::address(&address));
             let sends = send_mixed(party);
             // Neither side has made a pass when the other dials.
             party.meet_still();
@@ -101,7 +101,7 @@ pub fn restarted_peer_is_a_new_peer<T: Tested>(stage: Stage<T>) {
             assert_eq!(a.event(former), EventKind::Failed(Error::PeerLost));
             let address = a.swap_addresses();
             assert_ne!(address.id(), former_address.id());
-            let peer = a.dial(Connect::address(&address));
+            let peer = a.connect_peer(Connect::address(&address));
             assert_ne!(peer, former);
             a.post_tagged(1, 8).done(a);
             assert_eq!(a.event(peer), EventKind::Connected);
@@ -114,7 +114,7 @@ pub fn restarted_peer_is_a_new_peer<T: Tested>(stage: Stage<T>) {
             b.swap_addresses();
             b.restart();
             b.swap_addresses();
-            b.answer();
+            b.accept_peer();
             b.expect_tagged(1, 8);
         },
     );
@@ -124,11 +124,10 @@ pub fn worker_with_no_endpoint_left_refuses_and_goes_on<T: Tested>(stage: Stage<
     stage.options(|builder| builder.peers(1)).pair(
         |a, _| {
             let address = a.swap_addresses();
-            let mut third = a.stage.supplier.worker(a.stage.builder());
+            let mut third = Node::of(a.stage.supplier.worker(a.stage.builder()));
             assert_eq!(a.connect(&third.address()), Err(Error::Exhausted(Resource::Endpoint)));
             let refused = third.connect(&address).unwrap();
-            let mut log = Log::new();
-            a.until(|_| third.progress(&mut log) == 0 && !log.events.is_empty());
+            a.until(|_| third.poll() == 0 && third.failure().is_some());
             assert_eq!(
                 third.endpoint_info(refused).unwrap().state,
                 EndpointState::Failed(Error::PeerFull)

@@ -8,17 +8,15 @@ pub mod system;
 
 use std::time::Duration;
 
-pub use node::{Node, builder, key_text, parse_key, serve};
-pub use process::{Child, Parent};
+pub use node::{Faults, Node, Wait, builder, key_text, parse_key, serve};
+pub use process::{Child, Parent, Spawn};
 pub use spinwire::TransportKind::{self, Rc, Shm, Tcp, Ud, Udp};
+pub use spinwire::conformance::node::PATIENCE;
 pub use spinwire::{
     Access, Address, Atomic, Buffer, Connect, Endpoint, Error, EventKind, HeapBuffer, Hold, Key,
     Match, Name, Posted, Tag,
 };
 pub use stream::{Stream, content, is_content};
-
-/// How long a test waits for something that should take a moment.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// Makes a test of each function for each transport, or for the listed ones.
 macro_rules! tests {

@@ -5,19 +5,18 @@
 
 #![allow(unsafe_code)]
 
-use std::fmt::{Debug, Display};
-use std::ops::Deref;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{self, Command, ExitStatus};
-use std::str::FromStr;
+use std::process::{self, Command};
 use std::time::{Duration, Instant};
-use std::{env, io, panic, thread};
+use std::{env, panic, thread};
 
-use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
-use rustix::process::{Pid, Signal, kill_process, set_parent_process_death_signal};
+use rustix::process::{Signal, kill_process};
+pub use spinwire::conformance::deadline::eventually;
+pub use spinwire::conformance::process::{Channel, Child, ThreadPath, assert_killed};
 
-use super::{PATIENCE, TransportKind, millis};
+use super::{TransportKind, millis};
+
+/// A child's end of its channel.
+pub type Parent = Channel;
 
 /// What a child does. A closure that captures nothing will serve.
 pub type Role = fn(TransportKind, Parent);
@@ -41,12 +40,11 @@ extern "C" fn play_role() {
     let address = origin().wrapping_add(distance.parse().unwrap());
     // SAFETY: the parent is this same program, and measured the distance to a `Role`.
     let role = unsafe { std::mem::transmute::<usize, Role>(address) };
-    set_parent_process_death_signal(Some(Signal::KILL)).unwrap();
     panic::set_hook(Box::new(|panic| {
         eprintln!("{}: process {} {panic}", env::var(TEST).unwrap(), process::id());
         process::exit(101);
     }));
-    role(kind.parse().unwrap(), Line(io::stdin().as_fd().try_clone_to_owned().unwrap()));
+    role(kind.parse().unwrap(), Channel::to_parent());
     process::exit(0);
 }
 
@@ -66,123 +64,17 @@ pub fn isolate(kind: TransportKind, test: Role) {
     }
 }
 
-/// One end of the connection between a parent and a child.
-pub struct Line(OwnedFd);
-
-pub type Parent = Line;
-
-impl Line {
-    pub fn tell(&self, word: impl Display) {
-        net::send(&self.0, format!("{word}\n").as_bytes(), SendFlags::NOSIGNAL).unwrap();
-    }
-
-    /// The next line, which is empty if the other process has ended.
-    fn receive(&self) -> Option<String> {
-        let mut bytes = [0; 1024];
-        let (len, _) = net::recv(&self.0, &mut bytes, RecvFlags::DONTWAIT).ok()?;
-        Some(String::from_utf8_lossy(&bytes[..len]).into_owned())
-    }
-
-    #[track_caller]
-    pub fn try_hear<T: FromStr<Err: Debug>>(&self) -> Option<T> {
-        let line = self.receive()?;
-        assert!(!line.is_empty(), "the other process has ended");
-        Some(line.trim_end().parse().expect(&line))
-    }
-
-    /// Waits for a line, while no worker makes progress.
-    #[track_caller]
-    pub fn hear<T: FromStr<Err: Debug>>(&self) -> T {
-        spinwire_linux::wait_readable(&self.0, Some(PATIENCE));
-        self.try_hear().or_else(|| Some(eventually(|| self.try_hear()))).unwrap()
-    }
-
-    /// Waits for a line that is only a cue.
-    #[track_caller]
-    pub fn await_cue(&self) {
-        self.hear::<String>();
-    }
-
-    pub fn has_cued(&self) -> bool {
-        self.try_hear::<String>().is_some()
-    }
+/// Starting a [`Child`] in a role.
+pub trait Spawn {
+    fn spawn(kind: TransportKind, role: Role) -> Self;
 }
 
-/// Repeats `look` until it has an answer.
-#[track_caller]
-pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
-    let start = Instant::now();
-    loop {
-        if let Some(answer) = look() {
-            return answer;
-        }
-        assert!(start.elapsed() < PATIENCE, "no end in sight");
-        thread::sleep(Duration::from_micros(200));
-    }
-}
-
-/// A child process, which is killed on drop.
-pub struct Child {
-    process: process::Child,
-    line: Line,
-}
-
-impl Child {
-    pub fn spawn(kind: TransportKind, role: Role) -> Self {
-        let (ours, theirs) =
-            net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
-                .unwrap();
+impl Spawn for Child {
+    fn spawn(kind: TransportKind, role: Role) -> Self {
         let test = env::var(TEST).unwrap_or_else(|_| thread::current().name().unwrap().into());
-        let process = Command::new("/proc/self/exe")
-            .env(ROLE, format!("{} {kind}", (role as usize).wrapping_sub(origin())))
-            .env(TEST, test)
-            .stdin(theirs.try_clone().unwrap())
-            .stdout(theirs)
-            .spawn();
-        Self { process: process.unwrap(), line: Line(ours) }
+        let order = format!("{} {kind}", (role as usize).wrapping_sub(origin()));
+        Self::start(Command::new("/proc/self/exe").env(ROLE, order).env(TEST, test), true)
     }
-
-    fn signal(&self, signal: Signal) {
-        kill_process(Pid::from_child(&self.process), signal).unwrap();
-    }
-
-    /// Returns once the child has stopped.
-    pub fn stop(&self) {
-        self.signal(Signal::STOP);
-        eventually(|| self.is_stopped().then_some(()));
-    }
-
-    pub fn is_stopped(&self) -> bool {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.process.id())).unwrap();
-        stat.contains(") T ")
-    }
-
-    pub fn resume(&self) {
-        self.signal(Signal::CONT);
-    }
-
-    /// Returns once the child is dead. It must have had no trouble of its own until then.
-    #[track_caller]
-    pub fn kill(&mut self) {
-        self.process.kill().unwrap();
-        assert_killed(self.process.wait().unwrap());
-    }
-
-    pub fn status(&mut self) -> Option<ExitStatus> {
-        self.process.try_wait().unwrap()
-    }
-
-    /// Waits for the child to succeed, while no worker makes progress.
-    #[track_caller]
-    pub fn join(&mut self) {
-        let status = eventually(|| self.status());
-        assert!(status.success(), "the child ended with {status}");
-    }
-}
-
-#[track_caller]
-pub fn assert_killed(status: ExitStatus) {
-    assert_eq!(status.signal(), Some(libc::SIGKILL), "the child ended with {status}");
 }
 
 /// Ends this process as a crash would.
@@ -201,20 +93,5 @@ pub fn stop_after(delay: Duration) {
         times.it_value.tv_nsec = delay.subsec_nanos().max(1).into();
         assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &raw mut event, &raw mut timer), 0);
         assert_eq!(libc::timer_settime(timer, 0, &raw const times, std::ptr::null_mut()), 0);
-    }
-}
-
-impl Deref for Child {
-    type Target = Line;
-
-    fn deref(&self) -> &Line {
-        &self.line
-    }
-}
-
-impl Drop for Child {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

@@ -33,11 +33,16 @@ impl Deadline {
         self.end.saturating_duration_since(Instant::now())
     }
 
+    /// Whether no time is left.
+    pub fn has_passed(&self) -> bool {
+        Instant::now() >= self.end
+    }
+
     /// Ends a turn of a loop that did `work`, and gives the processor away if that was none.
     #[track_caller]
     pub fn turn(&mut self, work: usize) {
-        assert!(Instant::now() < self.end, "the test's deadline passed");
-        self.idle_turns = if work == 0 { self.idle_turns + 1 } else { 0 };
+        assert!(!self.has_passed(), "the test's deadline passed");
+        self.idle_turns = if work == 0 { self.idle_turns.saturating_add(1) } else { 0 };
         // Beside busy processes, a yield costs a whole time slice, and a short sleep does not.
         if self.idle_turns > 16 {
             thread::sleep(Duration::from_micros(20));
@@ -48,6 +53,18 @@ impl Deadline {
 impl Default for Deadline {
     fn default() -> Self {
         Self::after(Self::USUAL)
+    }
+}
+
+/// Repeats `look`, at a pace that leaves the processor to others, until it has an answer.
+#[track_caller]
+pub fn eventually<T>(mut look: impl FnMut() -> Option<T>) -> T {
+    let mut deadline = Deadline::after(Deadline::USUAL * 3);
+    loop {
+        match look() {
+            Some(answer) => return answer,
+            None => deadline.turn(0),
+        }
     }
 }
 
