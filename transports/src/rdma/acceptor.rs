@@ -23,7 +23,8 @@ struct ListenId {
     service_id: u8,
     /// `None` for the worker's address.
     listener: Option<u32>,
-    /// Whether its name was a loopback address.
+    address: SocketAddr,
+    /// Whether all its names were loopback addresses.
     is_local: bool,
     _id: ConnectionId,
 }
@@ -59,6 +60,13 @@ impl Acceptor {
         listener: Option<u32>,
         mut name: SocketAddr,
     ) -> Result<SocketAddr, Error> {
+        let (is_local, own) = (name.ip().is_loopback(), local.substitute_loopback(name)?);
+        // Several addresses of one name can stand for the port's own, as those of `localhost` do.
+        let is_same = |it: &&mut ListenId| (it.listener, it.address) == (listener, own);
+        if let Some(bound) = self.listening.iter_mut().find(is_same) {
+            bound.is_local &= is_local;
+            return Ok(name);
+        }
         let service_id = (1..=u8::MAX)
             .map(|step| self.last_service_id.wrapping_add(step))
             .find(|&id| id != 0 && self.listening.iter().all(|it| it.service_id != id))
@@ -66,15 +74,15 @@ impl Acceptor {
         let token = LISTENING | usize::from(service_id);
         let mut id = ConnectionId::new(&self.channel, token).map_err(system)?;
         // A wildcard covers every address of the port, and `serve` rejects those of other ports.
-        let (is_wildcard, own) = (name.ip().is_unspecified(), local.substitute_loopback(name)?);
+        let is_wildcard = name.ip().is_unspecified();
         match id.bind(if is_wildcard { name } else { own }) {
             Ok(bound) if is_wildcard || local.serves(&id) => name.set_port(bound.port()),
             Err(error) if error.errno() != Errno::NODEV => return Err(system(error)),
             _ => return Err(Error::Unavailable("that address is not on the worker's RDMA port")),
         }
         id.listen().map_err(system)?;
-        let is_local = name.ip().is_loopback();
-        self.listening.push(ListenId { service_id, listener, is_local, _id: id });
+        let address = SocketAddr::new(own.ip(), name.port());
+        self.listening.push(ListenId { service_id, listener, address, is_local, _id: id });
         self.last_service_id = service_id;
         Ok(name)
     }

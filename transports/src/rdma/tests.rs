@@ -372,3 +372,18 @@ fn frames_that_had_not_left_at_the_close_never_arrive() {
     }
     assert!(pair.server.bodies.iter().all(|body| body[0] != 4));
 }
+
+fn one_listener_takes_both_loopback_addresses<T: Member>() {
+    let mut side = Side::<T>::new(Duration::from_secs(4));
+    let first = side.transport.listen(0, &"127.0.0.1:0".parse().unwrap()).unwrap();
+    let second = format!("[::1]:{}", first.socket_addr().unwrap().port()).parse().unwrap();
+    assert_eq!(side.transport.listen(0, &second), Ok(second));
+    assert!(side.transport.listen(1, &second).is_err());
+}
+
+#[test]
+#[ignore = "needs an RDMA device"]
+fn addresses_of_a_name_that_stand_for_the_same_port_do_not_collide() {
+    one_listener_takes_both_loopback_addresses::<Rc>();
+    one_listener_takes_both_loopback_addresses::<Ud>();
+}
