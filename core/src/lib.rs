@@ -5,27 +5,31 @@
 //!
 //! A [`Worker`] is handed its [`Memory`], a [`Host`] and a transport, and does nothing between
 //! calls. The operations are methods of its [`Context`].
+//!
+//! # Layers
+//!
+//! Each imports only from those below it.
+//!
+//! | Folder | Holds |
+//! |---|---|
+//! | `api` | The public methods, which check their arguments |
+//! | `progress` | The loop. It hands frames and steps to the protocols, and acts on their answers |
+//! | `protocol` | Wireup, credit, eager and rendezvous messages, matching, remote memory, flush, close |
+//! | `state` | Requests, endpoints, links, the store, regions, queues, timers and counters |
+//! | The others | Building blocks that know nothing of a worker |
+//! | `types` | The public values |
 
 #![cfg_attr(not(test), no_std)]
 
 #[macro_use]
 mod example;
 
-mod access;
-mod address;
 mod api;
-mod buffer;
-mod callbacks;
-mod credit;
-mod data;
-mod engine;
-mod error;
-mod host;
-mod limits;
-mod pack;
+mod progress;
 mod protocol;
-mod store;
+mod state;
 pub mod transport;
+mod types;
 mod wire;
 
 // Shared with this workspace's transports, benchmarks and fuzz targets. They are not part of the
@@ -41,24 +45,15 @@ pub mod matching;
 #[doc(hidden)]
 pub mod memory;
 
-pub use access::{Access, Atomic, Word};
-pub use address::{Address, WorkerId};
 pub use api::{
-    connect::{Connect, PrivateData},
-    handler::{ConnectRequest, Event, EventKind, Handler, Hold, Message, Verdict},
-    handles::{Endpoint, Listener, Region, Request, Stored},
-    inspect::{EndpointInfo, EndpointState, PassedOver, Stats, Traffic, Usage},
-    key::Key,
-    labels::{Active, Match, Tag},
-    outcome::{Completion, Envelope, Posted, Refused},
     scope::{Scope, Scoped, Sink, Source},
-    trace::{Trace, TracedFrame},
     worker::Worker,
 };
-pub use buffer::{Buffer, Release};
-pub use engine::Context;
-pub use error::{Error, MemoryLimit, Resource};
-pub use host::Host;
-pub use limits::{Config, Limits};
-pub use memory::Memory;
-pub use pack::{Pack, Slices, Unpack};
+pub use progress::{Context, Handler, Hold};
+pub use types::{
+    Access, Active, Address, Atomic, Buffer, Completion, Config, Connect, ConnectRequest, Endpoint,
+    EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Host, Key, Limits, Listener,
+    Match, Memory, MemoryLimit, Message, Pack, PassedOver, Posted, PrivateData, Refused, Region,
+    Release, Request, Resource, Slices, Stats, Stored, Tag, Trace, TracedFrame, Traffic, Unpack,
+    Usage, Verdict, Word, WorkerId,
+};

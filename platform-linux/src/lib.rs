@@ -19,7 +19,7 @@ mod random;
 mod scheduling;
 pub mod verbs;
 
-pub use clock::monotonic_ns;
+pub use clock::{coarse_time, monotonic_ns};
 pub use counters::{Counted, Counter};
 pub use credentials::Credentials;
 pub use descriptor::{above_stdio, with_stdio_reserved};

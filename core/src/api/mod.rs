@@ -1,13 +1,14 @@
-//! The types that a program uses, and the calls that belong to no single protocol.
+//! Every public method of [`Context`](crate::Context) and of the worker. Each checks its arguments,
+//! and leaves the rest to `progress`.
 
-pub(crate) mod connect;
-pub(crate) mod handler;
-pub(crate) mod handles;
-pub(crate) mod inspect;
-pub(crate) mod key;
-pub(crate) mod labels;
-pub(crate) mod outcome;
+mod active;
+mod connections;
+mod flush;
+mod inspect;
+mod regions;
 mod requests;
+mod rma;
 pub(crate) mod scope;
-pub(crate) mod trace;
+mod stored;
+mod tagged;
 pub(crate) mod worker;

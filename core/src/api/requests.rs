@@ -1,117 +1,58 @@
 //! What a program can do with a request.
 
 use crate::{
-    Completion, Context, Endpoint, Envelope, Error, Match, Request, Resource,
-    engine::{
-        Lane,
-        operation::{Delivery, Operation, Stage},
-    },
+    progress::Context,
+    state::requests::Delivery,
     transport::Transport,
+    types::{Completion, Endpoint, Envelope, Error, Handle, Posted, Request},
 };
-
-impl Match {
-    /// Whether a receive with this pattern would take a message from `source` with this tag.
-    #[inline]
-    pub fn accepts(&self, source: Endpoint, tag: u64) -> bool {
-        (self.tag ^ tag) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
-    }
-}
 
 impl<T: Transport> Context<T> {
     /// Takes a request's completion if it has one, so that no handler sees it. Makes no progress.
-    #[inline(always)]
+    #[inline]
     pub fn test(&mut self, request: Request) -> Result<Option<Completion>, Error> {
-        let Operation { stage: Stage::Complete, delivery, .. } = *self.request(request)? else {
-            return Ok(None);
-        };
-        if delivery == Delivery::Handler {
-            self.completed.remove(&mut self.requests, request.0.index());
-        }
-        Ok(Some(self.take_completion(request.0)))
+        self.requests.test(request)
     }
 
     /// Ends an unmatched receive, or an operation of which nothing has left. It then completes with
     /// [`Error::Cancelled`], in the usual way. For any other, the answer is [`Error::TooLate`].
     pub fn cancel(&mut self, request: Request) -> Result<(), Error> {
-        self.request(request)?;
-        self.cancel_request(request.0.index())
+        self.requests.get(request)?;
+        self.cancel_request(request.index())
     }
 
-    /// Describes the tagged message that a receive has matched, whose data may still be on its way.
-    /// It means nothing for any other kind of request.
-    ///
-    /// ```
-    #[doc = connected!()]
-    /// let receiving = worker.recv_tagged(Match::ANY, Buffer::zeroed(8))?.request().unwrap();
-    /// assert_eq!(worker.matched(receiving)?, None);
-    /// let sending = worker.send_tagged(peer, Tag::new(7).synchronous(), Buffer::zeroed(4))?;
-    /// worker.wait_for(&mut Hold, sending, patience)?.checked()?;
-    /// let envelope = worker.matched(receiving)?.unwrap();
-    /// assert_eq!((envelope.source, envelope.tag, envelope.len), (peer, 7, 4));
-    /// assert!(Match::tag(7).from(peer).accepts(peer, 7) && !Match::tag(8).accepts(peer, 7));
-    /// # Ok::<(), spinwire::Error>(())
-    /// ```
+    /// Makes it the receive of this message.
     pub fn matched(&self, receive: Request) -> Result<Option<Envelope>, Error> {
-        let Operation { stage, endpoint, words: [tag, extra], len, error, .. } =
-            *self.request(receive)?;
-        // A receive that ended unmatched has an error, and never learned a length.
-        let is_matched = stage != Stage::Unmatched && (error.is_none() || len != 0);
-        Ok(endpoint.filter(|_| is_matched).map(|source| Envelope { source, tag, extra, len }))
+        Ok(self.requests.get(receive)?.envelope())
     }
 
     /// Drops a request's completion and, when it ends, its buffer. The operation goes on.
     pub fn forget(&mut self, request: Request) -> Result<(), Error> {
-        self.request(request)?;
-        self.redirect(request.0.index(), Delivery::Nobody);
+        self.requests.get(request)?;
+        self.requests.redirect(request.index(), Delivery::Nobody);
         Ok(())
     }
 
     /// Attaches a number that comes back in the request's completion.
     #[inline]
     pub fn set_request_data(&mut self, request: Request, user_data: u64) -> Result<(), Error> {
-        self.request(request)?;
-        self.requests[request.0.index()].user_data = user_data;
+        self.requests.get(request)?;
+        self.requests[request.index()].set_user_data(user_data);
         Ok(())
     }
 
-    /// Attaches a number that comes back with each of the endpoint's messages and events.
-    pub fn set_endpoint_data(&mut self, peer: Endpoint, user_data: u64) -> Result<(), Error> {
-        self.peer_mut(peer).map(|state| state.user_data = user_data)
+    /// Checks that an endpoint takes new operations, and that there is a request for one.
+    pub(super) fn reserve_on(&mut self, peer: Endpoint) -> Result<(), Error> {
+        self.endpoints.usable(peer)?;
+        self.reserve_requests(Some(peer), 1)
     }
 
-    /// What [`set_endpoint_data`](Self::set_endpoint_data) attached, or zero.
+    /// Hands a request that has just been started to the program.
     #[inline]
-    pub fn endpoint_data(&self, peer: Endpoint) -> Result<u64, Error> {
-        self.peer(peer).map(|state| state.user_data)
-    }
-
-    /// A request that the program holds. Those of a scope and our own are not its to touch.
-    #[inline(always)]
-    pub(crate) fn request(&self, request: Request) -> Result<&Operation, Error> {
-        let operation = self
-            .requests
-            .get(request.0)
-            .filter(|it| matches!(it.delivery, Delivery::Handler | Delivery::Caller));
-        operation.ok_or(Error::Stale(Resource::Request))
-    }
-
-    pub(crate) fn cancel_request(&mut self, request: u32) -> Result<(), Error> {
-        let operation = &mut self.requests[request];
-        match operation.stage {
-            Stage::Unmatched => {
-                operation.error = Some(Error::Cancelled);
-                self.receives.cancel(request);
-                self.complete(request);
-            }
-            Stage::Working
-                if operation.work.lane == Some(Lane::Sends) && !operation.work.started =>
-            {
-                operation.error = Some(Error::Cancelled);
-                self.dequeue(request);
-                self.conclude(request);
-            }
-            _ => return Err(Error::TooLate),
+    pub(super) fn posted(&mut self, handle: Handle) -> Posted {
+        match self.requests.take_or_publish(handle.index()) {
+            Some(completion) => Posted::Done(completion),
+            None => Posted::Pending(Request(handle)),
         }
-        Ok(())
     }
 }

@@ -1,7 +1,7 @@
 //! Operations on borrowed memory.
 //!
 //! A scope ends every one of its requests before it returns or unwinds, and the program never owns
-//! the scope, so it cannot skip that by forgetting something. Borrowed memory is never offered for a
+//! the scope, so it cannot skip that by forgetting something. Borrowed memory is never exposed for a
 //! peer to write, so closing a link always takes it back at once.
 
 #![allow(unsafe_code)]
@@ -10,14 +10,18 @@ use core::{fmt, marker::PhantomData, time::Duration};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
+use super::{rma::RmaTarget, worker::Worker};
 use crate::{
-    Access, Active, Completion, Context, Endpoint, Error, Handler, Hold, Key, Match, Pack,
-    Resource, Stored, Tag, Unpack, Worker,
-    data::Data,
-    engine::operation::{Delivery, NOTICE, Phase, Stage},
-    memory::{Handle, List},
+    progress::{Context, Handler, Hold},
+    protocol::rma::Kind,
+    state::{
+        RequestId,
+        data::Data,
+        requests::{Delivery, Stage},
+    },
     transport::Transport,
-    wire::Label,
+    types::{Active, Completion, Endpoint, Error, Handle, Key, Match, MessageHeader, Pack},
+    types::{SendOptions, Stored, Tag, Unpack},
 };
 
 /// Borrowed data to send: a slice or array of plain data, or a [`Pack`].
@@ -69,7 +73,6 @@ pub struct Scope<'scope, 'data, T: Transport> {
     cx: &'scope mut Context<T>,
     handler: &'scope mut dyn Handler<T>,
     deadline_ns: u64,
-    requests: List<NOTICE>,
     /// Invariant, so that `'data` cannot shrink to a borrow that ends inside the scope.
     data: PhantomData<fn(&'data ()) -> &'data ()>,
 }
@@ -89,8 +92,7 @@ impl<T: Transport> Worker<T> {
         body: impl FnOnce(&mut Scope<'_, 'data, T>) -> Result<R, Error>,
     ) -> Result<R, Error> {
         let deadline_ns = self.deadline_after(timeout);
-        let mut scope =
-            Scope { cx: self, handler, deadline_ns, requests: List::default(), data: PhantomData };
+        let mut scope = Scope { cx: self, handler, deadline_ns, data: PhantomData };
         let result = body(&mut scope);
         let leftovers = scope.leave(false);
         result.and_then(|value| leftovers.map(|()| value))
@@ -105,10 +107,8 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         id: impl Into<Active>,
         data: impl Into<Source<'data>>,
     ) -> Result<Scoped, Error> {
-        let (Active { label, more }, data) = (id.into(), data.into().0);
-        self.start(self.cx.usable(peer), data, |cx, _, data| {
-            cx.start_send(peer, label, false, more, data)
-        })
+        let Active { message, more } = id.into();
+        self.post_send(peer, message, SendOptions { synchronous: false, more }, data.into().0)
     }
 
     /// As [`Context::send_tagged`].
@@ -118,10 +118,8 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         tag: impl Into<Tag>,
         data: impl Into<Source<'data>>,
     ) -> Result<Scoped, Error> {
-        let (tag, data) = (tag.into(), data.into().0);
-        self.start(self.cx.usable(peer), data, |cx, _, data| {
-            cx.start_send(peer, tag.label(), tag.synchronous, tag.more, data)
-        })
+        let Tag { message, options } = tag.into();
+        self.post_send(peer, message, options, data.into().0)
     }
 
     /// As [`Context::recv_tagged`].
@@ -130,9 +128,7 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         wanted: impl Into<Match>,
         room: impl Into<Sink<'data>>,
     ) -> Result<Scoped, Error> {
-        let (wanted, data) = (wanted.into(), room.into().0);
-        let found = self.cx.look_for(wanted);
-        self.start(found, data, |cx, found, data| cx.start_receive(wanted, found, data))
+        Ok(Scoped(self.cx.start_receive(wanted.into(), room.into().0, Delivery::Scope)?))
     }
 
     /// As [`Context::fetch`].
@@ -141,7 +137,7 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         message: Stored,
         room: impl Into<Sink<'data>>,
     ) -> Result<Scoped, Error> {
-        self.start(self.cx.kept(message), room.into().0, Context::start_fetch)
+        Ok(Scoped(self.cx.post_fetch(message, room.into().0, Delivery::Scope)?))
     }
 
     /// As [`Context::put`].
@@ -152,7 +148,7 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         offset: u64,
         data: impl Into<Source<'data>>,
     ) -> Result<Scoped, Error> {
-        self.remote(peer, key, offset, data.into().0, Phase::Put, Label::default())
+        self.post_rma(RmaTarget { peer, key, offset }, Kind::Put(None), data.into().0)
     }
 
     /// As [`Context::put_notify`].
@@ -164,7 +160,8 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         data: impl Into<Source<'data>>,
         notification: impl Into<Active>,
     ) -> Result<Scoped, Error> {
-        self.remote(peer, key, offset, data.into().0, Phase::Put, notification.into().label)
+        let kind = Kind::Put(Some(notification.into().message));
+        self.post_rma(RmaTarget { peer, key, offset }, kind, data.into().0)
     }
 
     /// As [`Context::get`].
@@ -175,7 +172,7 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         offset: u64,
         room: impl Into<Sink<'data>>,
     ) -> Result<Scoped, Error> {
-        self.remote(peer, key, offset, room.into().0, Phase::Get, Label::default())
+        self.post_rma(RmaTarget { peer, key, offset }, Kind::Get, room.into().0)
     }
 
     /// Makes progress until an operation has ended. Its failure is an error, as is the deadline.
@@ -183,32 +180,26 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
     /// There is no buffer to give back, so a failure comes without its completion. For the tag and
     /// source of a truncated message, use [`test`](Self::test).
     pub fn wait(&mut self, operation: Scoped) -> Result<Completion, Error> {
-        let request = self.index(operation)?;
-        let complete =
-            |cx: &mut Context<T>, _| (cx.requests[request].stage == Stage::Complete).then_some(());
-        if complete(self.cx, 0).is_none() {
-            self.cx.block_on(self.handler, self.deadline_ns, complete)?;
-        }
-        self.take(request).checked()
+        self.wait_for(self.cx.requests.scoped(operation.0)?)
     }
 
     /// Waits for every operation that has been started, up to the first error.
     pub fn wait_all(&mut self) -> Result<(), Error> {
-        while let Some(request) = self.requests.first() {
-            self.wait(Scoped(self.cx.requests.handle(request)))?;
+        while let Some(request) = self.cx.requests.first_scoped() {
+            self.wait_for(request)?;
         }
         Ok(())
     }
 
     /// As [`Context::test`].
     pub fn test(&mut self, operation: Scoped) -> Result<Option<Completion>, Error> {
-        let request = self.index(operation)?;
-        Ok((self.cx.requests[request].stage == Stage::Complete).then(|| self.take(request)))
+        let request = self.cx.requests.scoped(operation.0)?;
+        Ok(is_complete(self.cx, request).then(|| self.cx.requests.take_scoped(request)))
     }
 
     /// As [`Context::cancel`].
     pub fn cancel(&mut self, operation: Scoped) -> Result<(), Error> {
-        self.cx.cancel_request(self.index(operation)?)
+        self.cx.cancel_request(self.cx.requests.scoped(operation.0)?)
     }
 
     /// As [`Worker::progress`], with the scope's handler.
@@ -221,70 +212,71 @@ impl<'data, T: Transport> Scope<'_, 'data, T> {
         self.cx
     }
 
-    fn remote(
+    #[inline]
+    fn post_send(
         &mut self,
         peer: Endpoint,
-        key: &Key,
-        offset: u64,
+        message: MessageHeader,
+        options: SendOptions,
         data: Data,
-        phase: Phase,
-        label: Label,
     ) -> Result<Scoped, Error> {
-        let right = if phase == Phase::Get { Access::READ } else { Access::WRITE };
-        self.start(self.cx.aim(peer, key, offset, data.len(), right), data, |cx, aim, data| {
-            cx.start_remote(aim, phase, label, data)
-        })
+        if let Some(bytes) = data.bytes(0, data.len())
+            && !options.synchronous
+            && self.cx.requests.is_within_limit(1)
+            && self.cx.send_at_once(peer, message.frame_header(None), bytes, options.more)
+        {
+            return Ok(Scoped(self.cx.requests.open_sent(peer, bytes.len())));
+        }
+        Ok(Scoped(self.cx.post_send(peer, message, options, data, Delivery::Scope)?))
     }
 
-    fn start<Checked>(
-        &mut self,
-        checked: Result<Checked, Error>,
-        data: Data,
-        start: impl FnOnce(&mut Context<T>, Checked, Data) -> Handle,
-    ) -> Result<Scoped, Error> {
-        let handle = self.cx.start(checked, data, start)?;
-        self.cx.requests[handle.index()].delivery = Delivery::Scope;
-        self.requests.push(&mut self.cx.requests, handle.index());
-        Ok(Scoped(handle))
+    fn post_rma(&mut self, target: RmaTarget, kind: Kind, data: Data) -> Result<Scoped, Error> {
+        Ok(Scoped(self.cx.post_rma(target, kind, data, Delivery::Scope)?))
     }
 
-    fn index(&self, Scoped(handle): Scoped) -> Result<u32, Error> {
-        let operation =
-            self.cx.requests.get(handle).filter(|operation| operation.delivery == Delivery::Scope);
-        operation.map(|_| handle.index()).ok_or(Error::Stale(Resource::Request))
-    }
-
-    fn take(&mut self, request: u32) -> Completion {
-        self.requests.remove(&mut self.cx.requests, request);
-        Completion { request: None, ..self.cx.take_completion(self.cx.requests.handle(request)) }
+    fn wait_for(&mut self, request: RequestId) -> Result<Completion, Error> {
+        block_until_complete(self.cx, self.handler, self.deadline_ns, request)?;
+        self.cx.requests.take_scoped(request).checked()
     }
 
     /// Ends every request. While unwinding it shows the handler nothing, lest that panic again.
     fn leave(&mut self, unwinding: bool) -> Result<(), Error> {
-        let mut next = self.requests.first();
+        let mut next = self.cx.requests.first_scoped();
         while let Some(request) = next {
-            next = self.requests.after(&self.cx.requests, request);
-            let unmatched = self.cx.requests[request].stage == Stage::Unmatched;
-            if self.cx.cancel_request(request).is_ok() && unmatched {
-                self.take(request);
+            next = self.cx.requests.next_scoped(request);
+            let is_unmatched = self.cx.requests[request].stage() == Stage::Unmatched;
+            if self.cx.cancel_request(request).is_ok() && is_unmatched {
+                self.cx.requests.take_scoped(request);
             }
         }
         let mut result = Ok(());
-        while let Some(request) = self.requests.first() {
-            let complete = |cx: &mut Context<T>, _| {
-                (cx.requests[request].stage == Stage::Complete).then_some(())
-            };
+        while let Some(request) = self.cx.requests.first_scoped() {
             let handler = if unwinding { &mut Hold } else { &mut *self.handler };
-            if complete(self.cx, 0).is_none()
-                && self.cx.block_on(handler, self.deadline_ns, complete).is_err()
-            {
-                self.cx.trace_step("scope", "forced a close");
-                self.cx.fail(self.cx.requests[request].peer(), Error::Timeout);
+            if block_until_complete(self.cx, handler, self.deadline_ns, request).is_err() {
+                self.cx.environment.trace_step("scope", "forced a close");
+                self.cx.fail(self.cx.requests[request].endpoint(), Error::Timeout);
             }
-            result = result.and(self.take(request).status);
+            result = result.and(self.cx.requests.take_scoped(request).status);
         }
         result
     }
+}
+
+fn is_complete<T: Transport>(cx: &Context<T>, request: RequestId) -> bool {
+    cx.requests[request].stage() == Stage::Complete
+}
+
+#[inline]
+fn block_until_complete<T: Transport>(
+    cx: &mut Context<T>,
+    handler: &mut dyn Handler<T>,
+    deadline_ns: u64,
+    request: RequestId,
+) -> Result<(), Error> {
+    if is_complete(cx, request) {
+        return Ok(());
+    }
+    cx.block_on(handler, deadline_ns, |cx, _| is_complete(cx, request).then_some(()))
 }
 
 impl<T: Transport> Drop for Scope<'_, '_, T> {

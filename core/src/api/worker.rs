@@ -6,9 +6,19 @@ use core::{
 };
 
 use crate::{
-    Completion, Config, Context, Error, Handler, Host, Memory, Posted, engine::operation::Delivery,
+    progress::{self, Context, Handler},
+    state::requests::Delivery,
     transport::Transport,
+    types::{Completion, Config, Error, Host, Limits, Memory, Posted, Request},
 };
+
+impl Limits {
+    /// The memory that a worker with these limits must be handed. It has no meaning for limits
+    /// that [`Limits::check`] refuses.
+    pub const fn bytes<T: Transport>(&self) -> usize {
+        progress::bytes::<T::Name>(self)
+    }
+}
 
 /// The engine over one [`Transport`]. It dereferences to its [`Context`], which has the operations.
 ///
@@ -45,7 +55,7 @@ impl<T: Transport> Worker<T> {
         if !self.config.may_sleep {
             return Err(Error::Invalid("this worker may not sleep (build it with `may_sleep`)"));
         }
-        Ok(!self.take_signal() && Context::arm(self, true))
+        Ok(!self.take_signal() && self.prepare_sleep(true))
     }
 
     /// Makes progress until a pass does some work or a signal comes, and says whether that happened
@@ -73,7 +83,7 @@ impl<T: Transport> Worker<T> {
         if let Some(completion) = self.test(request)? {
             return Ok(completion);
         }
-        self.redirect(request.0.index(), Delivery::Caller);
+        self.requests.redirect(request.index(), Delivery::Caller);
         let deadline_ns = self.deadline_after(timeout);
         let waiting = Waiting(self, request);
         waiting.0.block_on(handler, deadline_ns, |cx, _| cx.test(request).transpose())?
@@ -81,12 +91,12 @@ impl<T: Transport> Worker<T> {
 }
 
 /// Gives a request back to the handler when the wait for it ends early, by timeout or by panic.
-struct Waiting<'a, T: Transport>(&'a mut Context<T>, crate::Request);
+struct Waiting<'a, T: Transport>(&'a mut Context<T>, Request);
 
 impl<T: Transport> Drop for Waiting<'_, T> {
     fn drop(&mut self) {
-        if self.0.request(self.1).is_ok() {
-            self.0.redirect(self.1.0.index(), Delivery::Handler);
+        if self.0.requests.get(self.1).is_ok() {
+            self.0.requests.redirect(self.1.index(), Delivery::Handler);
         }
     }
 }
@@ -94,14 +104,14 @@ impl<T: Transport> Drop for Waiting<'_, T> {
 impl<T: Transport> Deref for Worker<T> {
     type Target = Context<T>;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Context<T> {
         &self.0
     }
 }
 
 impl<T: Transport> DerefMut for Worker<T> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut Context<T> {
         &mut self.0
     }

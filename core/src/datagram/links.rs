@@ -7,12 +7,13 @@ use super::{
     connection::{Connection, State},
     pool::Pool,
     receiver::Incoming,
-    schedule::{Queue, Timers},
+    schedule::Queue,
     sender::SendPool,
     wire::{self, ConnectionId, Head, Kind, MIN_DATAGRAM_BYTES},
 };
 use crate::{
     Error,
+    memory::TimerTree,
     transport::{LinkEvent, LinkId},
 };
 
@@ -45,7 +46,7 @@ pub(super) struct Links<Peer, S: Storage> {
     pub delivering: Option<(LinkId, usize)>,
     pub to_transmit: Queue<S>,
     pub to_report: Queue<S>,
-    pub timers: Timers<S>,
+    pub timers: TimerTree<S::Array<u64>>,
     random: u64,
 }
 
@@ -67,7 +68,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
             delivering: None,
             to_transmit: Queue::new(storage, links)?,
             to_report: Queue::new(storage, links)?,
-            timers: Timers::new(storage, links)?,
+            timers: TimerTree::new(storage.array(2 * links, |_| 0)?),
             random: config.seed,
         })
     }
@@ -109,14 +110,15 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
             if connection.transmit(carrier, &mut self.outgoing, self.now_ns).is_err() {
                 self.to_transmit.push(link);
             }
-            self.timers.hasten(link, connection.deadline_ns(&self.config));
+            self.timers.set_if_sooner(link.index(), connection.deadline_ns(&self.config));
         }
         carrier.flush();
     }
 
     pub fn fire_timers(&mut self) {
         for _ in 0..LINKS_AT_ONCE {
-            let Some((link, due_ns)) = self.timers.pop(self.now_ns) else { break };
+            let Some((timer, due_ns)) = self.timers.pop(self.now_ns) else { break };
+            let link = LinkId(timer as u32);
             let Some(connection) = &mut self.connections[link.index()] else { continue };
             let late_ns = self.now_ns - due_ns;
             match connection.expire(&mut self.outgoing, &self.config, self.now_ns, late_ns) {
@@ -138,7 +140,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         if connection.owes_up || connection.owes_writable {
             self.to_report.push(link);
         }
-        self.timers.hasten(link, connection.deadline_ns(&self.config));
+        self.timers.set_if_sooner(link.index(), connection.deadline_ns(&self.config));
     }
 
     /// Takes a link down. What has arrived in order is still delivered.
@@ -151,7 +153,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
             State::Connecting { .. } | State::Open => State::Down(Some(error)),
         };
         connection.sender.clear(&mut self.outgoing);
-        self.timers.set(link, Timers::<S>::NEVER);
+        self.timers.clear(link.index());
         self.to_report.push(link);
     }
 
@@ -208,6 +210,6 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         carrier.close(link, &connection.peer);
         connection.sender.clear(&mut self.outgoing);
         self.accepted[link.index()] = ConnectionId::UNKNOWN;
-        self.timers.set(link, Timers::<S>::NEVER);
+        self.timers.clear(link.index());
     }
 }

@@ -1,4 +1,4 @@
-//! Which links need attention, now or at some time.
+//! Which links need attention.
 
 use super::Storage;
 use crate::{Error, transport::LinkId};
@@ -36,55 +36,5 @@ impl<S: Storage> Queue<S> {
         self.front = (self.front + 1) % self.ring.len();
         self.queued[link.index()] = false;
         Some(link)
-    }
-}
-
-/// One timer for each link, as a tournament: a node holds the earlier of its two children.
-pub(super) struct Timers<S: Storage> {
-    /// Node 1 is the root, and the second half are the links' own deadlines.
-    nodes: S::Array<u64>,
-}
-
-impl<S: Storage> Timers<S> {
-    pub const NEVER: u64 = u64::MAX;
-
-    pub fn new(storage: &mut S, links: usize) -> Result<Self, Error> {
-        Ok(Self { nodes: storage.array(2 * links, |_| Self::NEVER)? })
-    }
-
-    pub fn earliest_ns(&self) -> u64 {
-        self.nodes[1]
-    }
-
-    pub fn set(&mut self, link: LinkId, deadline_ns: u64) {
-        let mut node = self.nodes.len() / 2 + link.index();
-        self.nodes[node] = deadline_ns;
-        while node > 1 {
-            self.nodes[node / 2] = self.nodes[node].min(self.nodes[node ^ 1]);
-            node /= 2;
-        }
-    }
-
-    /// Sets a timer unless it is due sooner. Busy links keep putting their deadlines off, and it
-    /// is cheaper to find that out when the timer fires.
-    pub fn hasten(&mut self, link: LinkId, deadline_ns: u64) {
-        if deadline_ns < self.nodes[self.nodes.len() / 2 + link.index()] {
-            self.set(link, deadline_ns);
-        }
-    }
-
-    /// Clears a timer that is due, and returns its link and its deadline.
-    pub fn pop(&mut self, now_ns: u64) -> Option<(LinkId, u64)> {
-        let (deadline_ns, links) = (self.earliest_ns(), self.nodes.len() / 2);
-        if deadline_ns > now_ns || deadline_ns == Self::NEVER {
-            return None;
-        }
-        let mut node = 1;
-        while node < links {
-            node = 2 * node + usize::from(self.nodes[2 * node] != deadline_ns);
-        }
-        let link = LinkId((node - links) as u32);
-        self.set(link, Self::NEVER);
-        Some((link, deadline_ns))
     }
 }

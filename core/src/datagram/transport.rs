@@ -211,7 +211,7 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         self.links.now_ns = self.links.now_ns.max(now_ns);
         self.budget = DATAGRAMS_PER_PASS;
         self.carrier.poll(now_ns);
-        if self.links.timers.earliest_ns() <= now_ns {
+        if self.links.timers.earliest_ns().is_some_and(|due_ns| due_ns <= now_ns) {
             self.links.fire_timers();
         }
         self.push();
@@ -260,7 +260,7 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     }
 
     fn deadline_ns(&self) -> Option<u64> {
-        Some(self.links.timers.earliest_ns()).filter(|&deadline_ns| deadline_ns != u64::MAX)
+        self.links.timers.earliest_ns()
     }
 
     fn arm(&mut self) -> bool {

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::{Atomics, Native, Shared};
-use crate::transport::Revocation;
+use crate::types::Revocation;
 
 // The word is a generation, with one of these in its low bits.
 const REVOKED: u32 = 0;

@@ -17,7 +17,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 use super::{Geometry, INLINE_BYTES, LINE_BYTES, Line, RingMemory, Shared, Storage};
 use crate::Error;
 use crate::memory::{copy_bytes, prefetch_for_read, prefetch_for_write};
-use crate::transport::Header;
+use crate::types::Header;
 
 /// The most frames in a batch. A batch also ends after a quarter of the slots or of the payload
 /// area, so that the producer refills the ring while the consumer works through the rest.

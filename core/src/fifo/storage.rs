@@ -8,7 +8,7 @@ use core::sync::atomic::AtomicU32;
 
 use super::{Atomics, Native};
 use crate::Error;
-use crate::transport::Header;
+use crate::types::Header;
 
 /// The size of a cache line, and of a slot.
 pub const LINE_BYTES: usize = 64;

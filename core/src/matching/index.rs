@@ -10,6 +10,13 @@ pub(crate) struct Key {
     pub scope: u32,
 }
 
+impl Key {
+    /// The key of a plain number.
+    pub fn of(word: u64) -> Self {
+        Self { word, scope: 0 }
+    }
+}
+
 #[derive(Clone, Copy, Default)]
 struct Node {
     key: Key,

@@ -16,13 +16,13 @@ const SPACE_SHIFT: u32 = 20;
 const SPACE_BITS: u32 = 0xff << SPACE_SHIFT;
 
 /// The source of the messages that the endpoint with this index sends in a tag space.
-#[inline(always)]
+#[inline]
 pub(crate) fn source_in(space: u8, peer: u32) -> u32 {
     u32::from(space) << SPACE_SHIFT | peer & !SPACE_BITS
 }
 
 /// The wildcard that accepts every source in the tag space of `source`: [`NONE`] in space 0.
-#[inline(always)]
+#[inline]
 pub(crate) fn any_source_like(source: u32) -> u32 {
     NONE ^ source & SPACE_BITS
 }
@@ -40,14 +40,19 @@ pub struct Pattern {
 
 impl Pattern {
     /// Whether a message with this tag and source matches.
-    #[inline(always)]
+    #[inline]
     pub fn accepts(&self, tag: u64, source: u32) -> bool {
         (self.tag ^ tag) & self.mask == 0
             && (self.source == source || self.source == any_source_like(source))
     }
 
     fn class(&self) -> Class {
-        Class { mask: self.mask, directed: self.source | SPACE_BITS != NONE }
+        Class { mask: self.mask, directed: self.endpoint().is_some() }
+    }
+
+    /// The index of the endpoint that it names as its source.
+    fn endpoint(&self) -> Option<u32> {
+        (self.source | SPACE_BITS != NONE).then_some(self.source & !SPACE_BITS)
     }
 
     /// The key under which it finds its messages, when its class is the `number`-th of its index.

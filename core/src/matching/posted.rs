@@ -1,6 +1,6 @@
 //! Receives that wait for a message.
 
-use super::{Class, Index, Pattern};
+use super::{Class, Index, Key, Pattern};
 use crate::memory::{Arena, Links, List, Ring, Table};
 
 /// The most receives that wait outside the index, and so the most that one arrival has to file.
@@ -25,7 +25,7 @@ struct Fresh {
 }
 
 impl Fresh {
-    #[inline(always)]
+    #[inline]
     fn pattern(&self) -> Pattern {
         Pattern { tag: self.tag, mask: self.mask, source: self.source }
     }
@@ -41,6 +41,8 @@ pub struct Receives {
     /// Each class, and how many receives it has; one with none is free for another.
     classes: [(Class, u32); CLASSES],
     index: Index,
+    /// The filed receives that name a source, by its endpoint.
+    by_endpoint: Index,
     scanned: List,
     links: Table<Links>,
 }
@@ -48,7 +50,9 @@ pub struct Receives {
 impl Receives {
     /// The memory that [`Receives::new`] takes.
     pub const fn bytes(capacity: usize) -> usize {
-        Table::<Filed>::bytes(capacity) + Index::bytes(capacity) + Table::<Links>::bytes(capacity)
+        Table::<Filed>::bytes(capacity)
+            + 2 * Index::bytes(capacity)
+            + Table::<Links>::bytes(capacity)
     }
 
     /// Room for `capacity` receives.
@@ -60,6 +64,7 @@ impl Receives {
             next_order: 0,
             classes: Default::default(),
             index: Index::new(arena, capacity, salt),
+            by_endpoint: Index::new(arena, capacity, salt),
             scanned: List::default(),
             links: Table::new(arena, capacity),
         }
@@ -68,12 +73,14 @@ impl Receives {
     pub(crate) fn growth_bytes(&self, capacity: usize) -> usize {
         self.filed.growth_bytes(capacity)
             + self.index.growth_bytes(capacity)
+            + self.by_endpoint.growth_bytes(capacity)
             + self.links.growth_bytes(capacity)
     }
 
     pub(crate) fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
         self.filed.grow_to(arena, capacity);
         self.index.grow_to(arena, capacity);
+        self.by_endpoint.grow_to(arena, capacity);
         self.links.grow_to(arena, capacity);
     }
 
@@ -82,8 +89,14 @@ impl Receives {
         self.fresh.len() + self.filed_count
     }
 
+    /// Whether there is no receive.
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.fresh.is_empty() && self.filed_count == 0
+    }
+
     /// Adds a receive, after all the others.
-    #[inline(always)]
+    #[inline]
     pub fn post(&mut self, receive: u32, pattern: Pattern) {
         if self.fresh.is_full() {
             self.file_oldest();
@@ -93,13 +106,13 @@ impl Receives {
     }
 
     /// Takes the earliest receive that accepts a message.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
         let oldest = if self.filed_count == 0 { self.take_oldest_fresh(tag, source) } else { None };
         oldest.or_else(|| self.search(tag, source))
     }
 
-    #[inline(always)]
+    #[inline]
     fn take_oldest_fresh(&mut self, tag: u64, source: u32) -> Option<u32> {
         self.fresh.pop_if(|it| it.pattern().accepts(tag, source)).map(|it| it.receive)
     }
@@ -123,10 +136,20 @@ impl Receives {
 
     /// Takes out a receive that was posted.
     pub fn cancel(&mut self, receive: u32) {
+        self.file_all();
+        self.unfile(receive);
+    }
+
+    /// Takes out the earliest receive that names the endpoint with this index as its source.
+    pub fn take_from(&mut self, endpoint: u32) -> Option<u32> {
+        self.file_all();
+        self.by_endpoint.first(Key::of(endpoint.into())).inspect(|&receive| self.unfile(receive))
+    }
+
+    fn file_all(&mut self) {
         while !self.fresh.is_empty() {
             self.file_oldest();
         }
-        self.unfile(receive);
     }
 
     #[cold]
@@ -142,6 +165,9 @@ impl Receives {
                 self.index.insert(receive, pattern.key(number));
             }
             None => self.scanned.push(&mut self.links, receive),
+        }
+        if let Some(endpoint) = pattern.endpoint() {
+            self.by_endpoint.insert(receive, Key::of(endpoint.into()));
         }
         self.filed[receive] =
             Filed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
@@ -165,6 +191,9 @@ impl Receives {
 
     fn unfile(&mut self, receive: u32) {
         self.filed_count -= 1;
+        if self.filed[receive].pattern.endpoint().is_some() {
+            self.by_endpoint.remove(receive);
+        }
         match self.filed[receive].class {
             Some(number) => {
                 self.classes[usize::from(number)].1 -= 1;

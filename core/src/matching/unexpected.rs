@@ -1,7 +1,5 @@
 //! Messages that wait for a receive.
 
-use core::hint::cold_path;
-
 use arrayvec::ArrayVec;
 
 use super::{Class, Index, Pattern};
@@ -10,6 +8,8 @@ use crate::memory::{Arena, Links, List, Nodes, Table};
 const CLASSES: usize = 2;
 /// So few messages are scanned, which saves the indices for classes that need them.
 const FEW: usize = 8;
+/// About how many scans of all messages cost as much as indexing them.
+const SCANS_PER_INDEXING: usize = 8;
 
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
@@ -39,6 +39,10 @@ pub struct Arrivals {
     /// Every message is indexed under each of these, until there is no message left.
     classes: ArrayVec<Class, CLASSES>,
     index: Index,
+    /// The class that was searched last, and so is the last to give up its index.
+    last_used: usize,
+    /// The messages that scans have passed since a class was last indexed.
+    scanned: usize,
 }
 
 /// A message's node in the index for one class.
@@ -60,6 +64,8 @@ impl Arrivals {
             entries: Table::new(arena, capacity),
             classes: ArrayVec::new(),
             index: Index::new(arena, capacity * CLASSES, salt),
+            last_used: 0,
+            scanned: 0,
         }
     }
 
@@ -73,7 +79,7 @@ impl Arrivals {
     }
 
     /// The number of messages.
-    #[inline(always)]
+    #[inline]
     pub fn count(&self) -> usize {
         self.count
     }
@@ -101,15 +107,10 @@ impl Arrivals {
     }
 
     /// The earliest message that `pattern` accepts.
-    #[inline(always)]
+    #[inline]
     pub fn find(&mut self, pattern: Pattern) -> Option<u32> {
         let oldest = self.order.first()?;
-        cold_path();
-        if self.accepts(pattern, oldest) {
-            Some(oldest)
-        } else {
-            self.search(pattern.tag, pattern.mask, pattern.source)
-        }
+        if self.accepts(pattern, oldest) { Some(oldest) } else { self.search(pattern) }
     }
 
     #[inline]
@@ -119,24 +120,44 @@ impl Arrivals {
     }
 
     #[inline(never)]
-    fn search(&mut self, tag: u64, mask: u64, source: u32) -> Option<u32> {
-        let pattern = Pattern { tag, mask, source };
+    fn search(&mut self, pattern: Pattern) -> Option<u32> {
         let class = pattern.class();
-        match self.classes.iter().position(|&other| other == class).or_else(|| self.index_by(class))
-        {
-            Some(number) => Some(self.index.first(pattern.key(number))? / CLASSES as u32),
-            None => self.order.iter(&self.entries).find(|&message| self.accepts(pattern, message)),
+        let indexed = self.classes.iter().position(|&other| other == class);
+        if let Some(number) = indexed.or_else(|| self.index_by(class)) {
+            self.last_used = number;
+            return Some(self.index.first(pattern.key(number))? / CLASSES as u32);
         }
+        let mut passed = 0;
+        let mut messages = self.order.iter(&self.entries).inspect(|_| passed += 1);
+        let found = messages.find(|&message| self.accepts(pattern, message));
+        drop(messages);
+        self.scanned = self.scanned.saturating_add(passed);
+        found
     }
 
-    /// Indexes every message under a new class, if that is possible and worth it.
+    /// Indexes every message under a new class, if that is worth it. It replaces another class only
+    /// once scans have cost as much as that does, so classes that take turns cost no more than scans.
     fn index_by(&mut self, class: Class) -> Option<usize> {
-        let number = self.classes.len();
-        (self.count > FEW).then(|| self.classes.try_push(class).ok())??;
+        if self.count <= FEW {
+            return None;
+        }
+        let number = match self.classes.try_push(class) {
+            Ok(()) => self.classes.len() - 1,
+            Err(_) if self.scanned / SCANS_PER_INDEXING < self.count => return None,
+            Err(_) => {
+                let number = (self.last_used + 1) % CLASSES;
+                self.classes[number] = class;
+                for message in self.order.iter(&self.entries) {
+                    self.index.remove(node(message, number));
+                }
+                number
+            }
+        };
         for message in self.order.iter(&self.entries) {
             let Entry { tag, source, .. } = self.entries[message];
             self.index.insert(node(message, number), class.key(number, tag, source));
         }
+        self.scanned = 0;
         Some(number)
     }
 }

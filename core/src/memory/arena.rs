@@ -2,13 +2,9 @@
 
 #![allow(unsafe_code)]
 
-use core::{
-    mem::{self, MaybeUninit},
-    slice,
-};
+use core::{mem, slice};
 
-/// Memory that the core keeps for good.
-pub type Memory = &'static mut [MaybeUninit<u8>];
+use crate::types::Memory;
 
 /// The bytes that [`Arena::take`] may need for `count` values, wherever they start.
 pub const fn footprint<T>(count: usize) -> usize {

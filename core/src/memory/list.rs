@@ -67,6 +67,12 @@ impl<const CHAIN: usize> List<CHAIN> {
         present(self.head)
     }
 
+    /// The newest entry.
+    #[inline]
+    pub fn last(&self) -> Option<u32> {
+        present(self.tail)
+    }
+
     /// The entry after `index`. Read it before removing `index`, to walk a list that changes.
     #[inline]
     pub fn after(&self, nodes: &(impl Nodes<CHAIN> + ?Sized), index: u32) -> Option<u32> {
@@ -79,7 +85,7 @@ impl<const CHAIN: usize> List<CHAIN> {
     }
 
     /// Appends an entry that is in no list of this chain.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, nodes: &mut (impl Nodes<CHAIN> + ?Sized), index: u32) {
         *nodes.links_mut(index) = Links { previous: self.tail, next: NONE };
         match self.tail {
@@ -90,7 +96,7 @@ impl<const CHAIN: usize> List<CHAIN> {
     }
 
     /// Removes an entry that is in this list.
-    #[inline(always)]
+    #[inline]
     pub fn remove(&mut self, nodes: &mut (impl Nodes<CHAIN> + ?Sized), index: u32) {
         let Links { previous, next } = *nodes.links(index);
         debug_assert_eq!(

@@ -6,19 +6,23 @@ mod list;
 mod pool;
 mod ring;
 mod table;
+mod timer_tree;
 
-pub use arena::{Arena, Memory, footprint};
+pub use arena::{Arena, footprint};
 pub(crate) use copy::{copy_arrived, copy_bytes, prefetch_for_read, prefetch_for_write};
 pub use list::{Links, List, Nodes};
-pub use pool::{Handle, Pool};
+pub use pool::Pool;
 pub(crate) use ring::Ring;
 pub use table::Table;
+pub(crate) use timer_tree::TimerTree;
+
+pub use crate::types::{Handle, Memory};
 
 /// The index of no entry.
 pub const NONE: u32 = u32::MAX;
 
 /// `index`, unless it is [`NONE`].
-#[inline(always)]
+#[inline]
 pub(crate) fn present(index: u32) -> Option<u32> {
     (index != NONE).then_some(index)
 }

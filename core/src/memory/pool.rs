@@ -1,47 +1,9 @@
 //! Reusable entries, named by handles that notice reuse.
 
-use core::{
-    num::NonZeroU64,
-    ops::{Deref, DerefMut, Index, IndexMut},
-};
+use core::ops::{Deref, DerefMut, Index, IndexMut};
 
 use super::{Arena, Links, NONE, Nodes, Table};
-
-/// An entry's index, and its generation at the time. A live entry's generation is odd.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Handle(NonZeroU64);
-
-impl Handle {
-    #[inline(always)]
-    fn new(index: u32, generation: u32) -> Self {
-        const ODD: NonZeroU64 = NonZeroU64::new(1 << 32).unwrap();
-        Self(ODD | (u64::from(generation) << 32 | u64::from(index)))
-    }
-
-    /// Reads what [`Handle::to_bits`] wrote. Bits that no live entry could have give `None`.
-    #[inline]
-    pub fn from_bits(bits: u64) -> Option<Self> {
-        NonZeroU64::new(bits).filter(|_| bits >> 32 & 1 == 1).map(Self)
-    }
-
-    /// The handle as a number, which is never zero.
-    #[inline]
-    pub fn to_bits(self) -> u64 {
-        self.0.get()
-    }
-
-    /// The entry's position in its pool.
-    #[inline(always)]
-    pub fn index(self) -> u32 {
-        self.0.get() as u32
-    }
-
-    /// How the handle tells this use of the entry from others.
-    #[inline(always)]
-    pub fn generation(self) -> u32 {
-        (self.0.get() >> 32) as u32
-    }
-}
+use crate::types::{Handle, Usage};
 
 #[repr(C)]
 struct Slot<T, const CHAINS: usize> {
@@ -121,26 +83,19 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
         self.slots.len()
     }
 
-    /// The capacity before any growth, which is quicker to ask for.
-    #[inline(always)]
-    pub fn first_capacity(&self) -> usize {
-        self.slots.first_len()
-    }
-
     /// The number of entries that are not free.
-    #[inline(always)]
+    #[inline]
     pub fn used(&self) -> usize {
         self.used as usize
     }
 
-    /// Whether [`Pool::take`] would succeed, without a look at the pool's growth.
-    #[inline(always)]
-    pub fn has_near_entry(&self) -> bool {
-        (self.free as usize) < self.first_capacity()
+    /// Both of those.
+    pub fn usage(&self) -> Usage {
+        Usage { used: self.used(), capacity: self.capacity() }
     }
 
     /// Takes the entry that was freed last, which is likely to be in the cache.
-    #[inline(always)]
+    #[inline]
     pub fn take(&mut self) -> Option<(Handle, &mut T)> {
         let index = self.free;
         let slot = self.slots.get_mut(index)?;
@@ -157,33 +112,33 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     }
 
     /// Gives an entry back.
-    #[inline(always)]
+    #[inline]
     pub fn free(&mut self, index: u32) {
         self.entry(index).vacate();
     }
 
     /// A live entry, for several uses with one lookup.
-    #[inline(always)]
+    #[inline]
     pub fn entry(&mut self, index: u32) -> Entry<'_, T, CHAINS> {
         Entry { slot: &mut self.slots[index], index, free: &mut self.free, used: &mut self.used }
     }
 
     /// The entry that `handle` names, unless it is stale.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, handle: Handle) -> Option<&T> {
         let slot = self.slots.get(handle.index())?;
         (slot.generation == handle.generation()).then_some(&slot.value)
     }
 
     /// Like [`Pool::get`], for writing.
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
         let slot = self.slots.get_mut(handle.index())?;
         (slot.generation == handle.generation()).then_some(&mut slot.value)
     }
 
     /// The handle of a live entry.
-    #[inline(always)]
+    #[inline]
     pub fn handle(&self, index: u32) -> Handle {
         Handle::new(index, self.slots[index].generation)
     }
@@ -192,6 +147,11 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     pub fn live(&self, index: u32) -> Option<Handle> {
         let slot = self.slots.get(index)?;
         (slot.generation & 1 == 1).then(|| Handle::new(index, slot.generation))
+    }
+
+    /// The first live entry from index `first` on.
+    pub fn next_live(&self, first: u32) -> Option<u32> {
+        (first..self.capacity() as u32).find(|&index| self.live(index).is_some())
     }
 
     /// Every live entry.
@@ -210,13 +170,13 @@ pub struct Entry<'a, T, const CHAINS: usize> {
 
 impl<'a, T, const CHAINS: usize> Entry<'a, T, CHAINS> {
     /// Its handle.
-    #[inline(always)]
+    #[inline]
     pub fn handle(&self) -> Handle {
         Handle::new(self.index, self.slot.generation)
     }
 
     /// Gives it back, with a last look at its value.
-    #[inline(always)]
+    #[inline]
     pub fn vacate(self) -> &'a mut T {
         self.slot.generation = self.slot.generation.wrapping_add(1) & !1;
         self.slot.next_free = core::mem::replace(self.free, self.index);
@@ -228,14 +188,14 @@ impl<'a, T, const CHAINS: usize> Entry<'a, T, CHAINS> {
 impl<T, const CHAINS: usize> Deref for Entry<'_, T, CHAINS> {
     type Target = T;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &T {
         &self.slot.value
     }
 }
 
 impl<T, const CHAINS: usize> DerefMut for Entry<'_, T, CHAINS> {
-    #[inline(always)]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         &mut self.slot.value
     }
@@ -244,26 +204,26 @@ impl<T, const CHAINS: usize> DerefMut for Entry<'_, T, CHAINS> {
 impl<T, const CHAINS: usize> Index<u32> for Pool<T, CHAINS> {
     type Output = T;
 
-    #[inline(always)]
+    #[inline]
     fn index(&self, index: u32) -> &T {
         &self.slots[index].value
     }
 }
 
 impl<T, const CHAINS: usize> IndexMut<u32> for Pool<T, CHAINS> {
-    #[inline(always)]
+    #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
         &mut self.slots[index].value
     }
 }
 
 impl<T, const CHAINS: usize, const CHAIN: usize> Nodes<CHAIN> for Pool<T, CHAINS> {
-    #[inline(always)]
+    #[inline]
     fn links(&self, index: u32) -> &Links {
         &self.slots[index].links[CHAIN]
     }
 
-    #[inline(always)]
+    #[inline]
     fn links_mut(&mut self, index: u32) -> &mut Links {
         &mut self.slots[index].links[CHAIN]
     }

@@ -15,23 +15,23 @@ impl<T: Copy + Default, const N: usize> Default for Ring<T, N> {
 }
 
 impl<T: Copy, const N: usize> Ring<T, N> {
-    #[inline(always)]
+    #[inline]
     pub fn len(&self) -> usize {
         self.tail.wrapping_sub(self.head) as usize
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_empty(&self) -> bool {
         self.head == self.tail
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn is_full(&self) -> bool {
         self.len() == N
     }
 
     /// Appends to a ring that is not full.
-    #[inline(always)]
+    #[inline]
     pub fn push(&mut self, item: T) {
         debug_assert!(!self.is_full());
         self.items[self.tail as usize % N] = item;
@@ -39,7 +39,7 @@ impl<T: Copy, const N: usize> Ring<T, N> {
     }
 
     /// Removes the oldest item, if it is `wanted`.
-    #[inline(always)]
+    #[inline]
     pub fn pop_if(&mut self, wanted: impl FnOnce(&T) -> bool) -> Option<T> {
         let oldest = &self.items[self.head as usize % N];
         if self.is_empty() || !wanted(oldest) {
@@ -49,7 +49,7 @@ impl<T: Copy, const N: usize> Ring<T, N> {
         Some(*oldest)
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn pop(&mut self) -> Option<T> {
         self.pop_if(|_| true)
     }

@@ -65,14 +65,8 @@ impl<T> Table<T> {
         self.first.len() + self.chunks * CHUNK
     }
 
-    /// The length before any growth.
-    #[inline(always)]
-    pub fn first_len(&self) -> usize {
-        self.first.len()
-    }
-
     /// The entry at `index`, if there is one.
-    #[inline(always)]
+    #[inline]
     pub fn get(&self, index: u32) -> Option<&T> {
         let index = index as usize;
         if index < self.first.len() {
@@ -84,7 +78,7 @@ impl<T> Table<T> {
     }
 
     /// Like [`Table::get`], for writing.
-    #[inline(always)]
+    #[inline]
     pub fn get_mut(&mut self, index: u32) -> Option<&mut T> {
         let index = index as usize;
         if index < self.first.len() {
@@ -99,14 +93,14 @@ impl<T> Table<T> {
 impl<T> Index<u32> for Table<T> {
     type Output = T;
 
-    #[inline(always)]
+    #[inline]
     fn index(&self, index: u32) -> &T {
         self.get(index).expect("an index of our own is in its table")
     }
 }
 
 impl<T> IndexMut<u32> for Table<T> {
-    #[inline(always)]
+    #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
         self.get_mut(index).expect("an index of our own is in its table")
     }

@@ -1,182 +1,104 @@
-//! Active messages: sends, and what a handler can do with one.
+//! Active messages: the one that the handler is looking at, and how it keeps one.
+
+use zerocopy::IntoBytes;
 
 use crate::{
-    Active, Buffer, Context, Endpoint, Error, Handler, Message, Posted, Refused, Resource, Stored,
-    credit::Credit,
-    engine::{Lent, peer::News},
-    store::{Content, Place},
-    transport::Transport,
-    wire::Label,
+    memory::{Arena, footprint},
+    state::{
+        RecordId,
+        endpoint::EndpointEntry,
+        store::{Content, Store},
+    },
+    types::{Endpoint, Error, Limits, Message, Resource, Stored},
+    wire::Credit,
 };
 
-impl<T: Transport> Context<T> {
-    /// Copies an active message out now, or has no effect. It is never queued.
-    ///
-    /// It is refused with [`Error::Full`] while the link is full, credit is short or an earlier
-    /// send is queued; [`Writable`](crate::EventKind::Writable) follows. It is refused with
-    /// [`Error::TooLong`] above the endpoint's `immediate_limit`.
-    ///
-    /// ```
-    #[doc = connected!()]
-    /// let quote = Active::new(1).header(b"ACME")?;
-    /// while let Err(Error::Full) = worker.try_send(peer, quote, b"101.25") {
-    ///     worker.progress(&mut Hold);
-    /// }
-    /// assert_eq!(worker.stats().traffic.bytes_sent, 6);
-    /// # Ok::<(), spinwire::Error>(())
-    /// ```
-    #[inline(always)]
-    pub fn try_send(
-        &mut self,
-        peer: Endpoint,
-        id: impl Into<Active>,
-        bytes: &[u8],
-    ) -> Result<(), Error> {
-        let Active { label, more } = id.into();
-        self.try_copy(peer, label, more, bytes)
+/// Where the message that a handler is looking at lies.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin {
+    /// Nowhere: the handler has kept it.
+    Kept,
+    /// In its frame, which has yet to return this credit.
+    Frame(Endpoint, Credit),
+    Store(Stored),
+}
+
+pub(crate) struct ActiveMessages {
+    current: Option<Origin>,
+    /// Where a stored message is put together: for a handler, and for `stored_data`.
+    handler_room: &'static mut [u64],
+    program_room: &'static mut [u64],
+}
+
+impl ActiveMessages {
+    pub const fn bytes(limits: &Limits) -> usize {
+        2 * footprint::<u64>(limits.lent_bytes.div_ceil(8))
     }
 
-    /// Like [`try_send`](Self::try_send), but `fill` builds the message in place.
-    ///
-    /// It gets `len` bytes, 8-byte aligned and holding earlier traffic to any peer, and returns how
-    /// many it has written, or an error that sends nothing.
-    ///
-    /// ```
-    #[doc = connected!()]
-    /// worker.try_send_with(peer, 1, 64, |slot| {
-    ///     slot[..8].copy_from_slice(&101.25f64.to_le_bytes());
-    ///     Ok(8)
-    /// })?;
-    /// assert_eq!(worker.stats().traffic.bytes_sent, 8);
-    /// # Ok::<(), spinwire::Error>(())
-    /// ```
-    #[inline(always)]
-    pub fn try_send_with(
-        &mut self,
-        peer: Endpoint,
-        id: impl Into<Active>,
-        len: usize,
-        fill: impl FnOnce(&mut [u8]) -> Result<usize, Error>,
-    ) -> Result<(), Error> {
-        let Active { label, more } = id.into();
-        self.try_build(peer, label, more, len, fill)
+    pub fn new(arena: &mut Arena, limits: &Limits) -> Self {
+        let mut room = || arena.take(limits.lent_bytes.div_ceil(8), || 0);
+        Self { current: None, handler_room: room(), program_room: room() }
     }
 
-    /// Sends an active message of any length, after all earlier sends on this endpoint.
-    ///
-    /// One above the peer's `lent_bytes` limit completes once the peer has fetched it, or with
-    /// [`Error::Declined`].
-    ///
-    /// ```
-    #[doc = connected!()]
-    /// struct Fetcher;
-    /// impl Handler for Fetcher {
-    ///     fn on_message(&mut self, cx: &mut Context, message: Message<'_>) {
-    ///         let room = Buffer::zeroed(message.data_len());
-    ///         let kept = cx.keep(message).unwrap();
-    ///         let _ = cx.fetch(kept, room).unwrap();
-    ///     }
-    /// }
-    /// let sending = worker.send(peer, 1, Buffer::zeroed(1 << 20))?;
-    /// worker.wait_for(&mut Fetcher, sending, patience)?.checked()?;
-    /// # Ok::<(), spinwire::Error>(())
-    /// ```
-    #[inline(always)]
-    pub fn send(
-        &mut self,
-        peer: Endpoint,
-        id: impl Into<Active>,
-        buffer: Buffer,
-    ) -> Result<Posted, Refused> {
-        let Active { label, more } = id.into();
-        self.send_owned(peer, label, false, more, buffer)
+    #[inline]
+    pub fn begin(&mut self, origin: Origin) {
+        self.current = Some(origin);
     }
 
-    /// Keeps the message that the handler is looking at, which goes on costing its sender credit.
-    ///
-    /// Read it with [`stored_data`](Self::stored_data), and end it with [`fetch`](Self::fetch) or
-    /// [`discard`](Self::discard).
-    pub fn keep(&mut self, message: Message<'_>) -> Result<Stored, Error> {
-        if message.worker != self.config.worker_id() {
-            return Err(Error::Stale(Resource::Message));
+    /// Where the message lies that the handler has returned from.
+    #[inline]
+    pub fn end(&mut self) -> Origin {
+        self.current.take().unwrap_or(Origin::Kept)
+    }
+
+    /// Whether a handler is looking at a message, so that a frame may be in use.
+    pub fn is_in_handler(&self) -> bool {
+        self.current.is_some()
+    }
+
+    /// Leaves the current message in the store for the program, at its sender's expense.
+    pub fn keep(
+        &mut self,
+        endpoint: &mut EndpointEntry,
+        store: &mut Store,
+        message: Message<'_>,
+    ) -> Result<Stored, Error> {
+        if endpoint.is_closing() {
+            return Err(Error::Closed);
         }
-        let peer = self
-            .peer(message.endpoint)?
-            .closing
-            .map_or(Ok(message.endpoint.0.index()), |_| Err(Error::Closed))?;
-        let record = match (self.lent, message.data) {
-            (Some(Lent::Record(handle)), _) => handle.index(),
-            (Some(Lent::Frame { .. }), Some(data)) => {
-                let record = self.admit_message(
-                    peer,
-                    message.label,
-                    data.len(),
-                    None,
-                    Content::room_for(data.len()),
-                )?;
-                self.store.append(record, data);
+        let record = match (self.current, message.data) {
+            (Some(Origin::Store(stored)), _) if store.get(stored).is_some() => stored.index(),
+            (Some(Origin::Frame(..)), Some(data)) => {
+                let room = Content::room_for(data.len());
+                let record =
+                    store.add_message(endpoint, message.envelope, data.len(), None, room)?;
+                store.append(record, data);
                 record
             }
             _ => return Err(Error::Stale(Resource::Message)),
         };
-        self.lent = None;
-        self.store[record].place = Place::Kept;
-        Ok(Stored(self.store.records.handle(record)))
+        self.current = Some(Origin::Kept);
+        Ok(store.keep(record))
     }
 
-    /// Drops a message whose id the handler does not know, and counts it.
-    pub fn drop_unknown(&mut self, _message: Message<'_>) {
-        self.unknown_messages += 1;
-    }
-
-    /// Holds an endpoint's active messages until it is resumed. The news of its end waits behind
-    /// any that are held. The sender runs out of credit in time; no other peer is delayed.
-    pub fn pause(&mut self, peer: Endpoint) -> Result<(), Error> {
-        self.peer_mut(peer).map(|state| state.paused = true)
-    }
-
-    /// Lets a paused endpoint's messages through again, in order, from the next pass on.
-    pub fn resume(&mut self, peer: Endpoint) -> Result<(), Error> {
-        self.peer_mut(peer)?.paused = false;
-        self.attend(peer.0.index());
-        Ok(())
-    }
-
-    #[inline(always)]
-    pub(crate) fn take_plain_active(
+    /// The data of a kept or claimed message, in one piece.
+    pub fn stored_data(
         &mut self,
-        source: Endpoint,
-        label: Label,
-        body: &[u8],
-        holds: bool,
-        handler: &mut (impl Handler<T> + ?Sized),
-    ) -> bool {
-        let peer = source.0.index();
-        let state = &mut self.peers[peer];
-        let must_wait = holds
-            || !state.takes_plain()
-            || state.paused
-            || !state.inbox.is_empty()
-            || state.news.contains(News::CONNECTED);
-        if must_wait || body.len() > self.config.limits.lent_bytes {
-            return false;
+        store: &Store,
+        record: RecordId,
+        limits: &Limits,
+    ) -> Result<&[u8], Error> {
+        if store[record].len() > limits.lent_bytes {
+            Err(Error::TooLong { limit: limits.lent_bytes })
+        } else if store[record].is_rendezvous() {
+            Err(Error::Invalid("the data is still with its sender (fetch it)"))
+        } else {
+            Ok(store.assemble(record, self.program_room.as_mut_bytes()))
         }
-        state.traffic.count_received(body.len() as u64);
-        self.lend(
-            Lent::Frame { peer, cost: Credit::of(body.len()) },
-            source,
-            label,
-            Some(body),
-            body.len(),
-            handler,
-        );
-        true
     }
 
-    pub(crate) fn await_handler(&mut self, record: u32) {
-        let peer = self.store[record].peer;
-        self.store[record].place = Place::Inbox;
-        self.peers[peer].inbox.push(&mut self.store.records, record);
-        self.attend(peer);
+    /// The handlers' room, which is taken out while a handler borrows from it.
+    pub fn handler_room(&mut self) -> &mut &'static mut [u64] {
+        &mut self.handler_room
     }
 }

@@ -1,334 +1,317 @@
-//! Flush and fence.
+//! Flush, confirmation and fence.
 //!
-//! A flush takes its place among its peer's outstanding operations, and is ripe when it is the
-//! oldest. All before it have then left, so one probe and its answer prove that they have arrived.
+//! A flush takes its place among its endpoint's outstanding operations. When it is the oldest, all
+//! before it have left, so one `FlushRequest` and its `FlushAck` prove that they have arrived.
 
 use core::sync::atomic::{Ordering, fence};
 
-use crate::{
-    Context, Endpoint, Error, Posted,
-    data::Data,
-    engine::{
-        Flow, Halt, Lane, Step,
-        operation::{Delivery, Phase, Roll},
-        peer::{Owed, Peer},
-    },
-    memory::Handle,
-    transport::{Refusal, Transport},
-    wire::{Fault, Frame, Serial},
+use super::{
+    RequestState,
+    connection::Connection,
+    outcome::{Blocked, Outcome, Step},
 };
+use crate::{
+    memory::Table,
+    state::{
+        RequestId,
+        endpoint::{EndpointEntry, PendingControl},
+        requests::{RequestList, Requests},
+        turns::Senders,
+    },
+    transport::Transport,
+    types::{Error, Refusal},
+    wire::{FlushError, Frame, Serial},
+};
+
+/// A flush or a confirmation.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Flush {
+    /// It waits in the send queue, and so not for the end of a rendezvous.
+    is_confirmation: bool,
+    /// The acknowledgement that it waits for, once it is in [`RequestList::Flushing`].
+    awaited: Serial,
+}
+
+impl Flush {
+    pub fn confirmation() -> Self {
+        Self { is_confirmation: true, ..Self::default() }
+    }
+}
+
+/// The first error that has yet to be reported, and the epochs in which there were any.
+#[derive(Clone, Copy, Default)]
+struct Errors(Option<FlushError>);
+
+impl Errors {
+    fn add(&mut self, new: FlushError) {
+        let known = self.0.get_or_insert(new);
+        if known.first.is_after(new.first) {
+            known.first = new.first;
+        }
+        if new.last.is_after(known.last) {
+            known.last = new.last;
+        }
+    }
+
+    /// The error, if it is not later than `epoch`. It stays until its last epoch is reported.
+    fn report(&mut self, epoch: Serial) -> Result<(), Error> {
+        let Some(known) = self.0.filter(|known| !known.first.is_after(epoch)) else {
+            return Ok(());
+        };
+        self.0.take_if(|known| !known.last.is_after(epoch));
+        Err(known.error)
+    }
+}
 
 #[derive(Default)]
 pub(crate) struct Flushes {
     /// Operations are posted in an epoch, and each flush ends one.
-    pub epoch: Serial,
-    /// Errors that a flush has yet to report.
-    fault: Option<Fault>,
-    /// Errors of puts and atomics at the target that a confirmation has yet to report.
-    target_fault: Option<Fault>,
-    /// The endpoint's activity that complete flushes have covered.
-    covered: u64,
-    last_probe: Serial,
-    /// The probe whose answer will show that all puts and atomics by frames are done.
+    epoch: Serial,
+    /// For a flush to report.
+    errors: Errors,
+    /// Those among them that the target found, for a confirmation to report.
+    target_errors: Errors,
+    last_request: Serial,
+    last_ack: Serial,
+    /// The acknowledgement that will show that all puts and atomics by frames are done.
     unacknowledged: Option<Serial>,
-    /// The same for those before the last fence. No other lane may be used until then.
+    /// The same for those before the last fence. Nothing may bypass frames until then.
     fenced: Option<Serial>,
     /// Gets, fetching atomics and native operations that have started and not ended.
-    pub in_flight: u32,
+    in_flight: u32,
 
-    /// As the target: the peer's last probe, and the errors that its answer will carry.
-    peer_probe: Serial,
-    pub peer_fault: Option<Fault>,
-    pub peer_put_failed: bool,
+    /// As the target: the peer's last request, and the errors that its acknowledgement will carry.
+    peer_request: Serial,
+    peer_errors: Errors,
+    peer_put_failed: bool,
 }
 
-/// Adds `new` to the errors in `slot`, which keeps the first and widens its epochs.
-pub(crate) fn merge(slot: &mut Option<Fault>, new: Fault) {
-    let fault = slot.get_or_insert(new);
-    if fault.first.is_after(new.first) {
-        fault.first = new.first;
-    }
-    if new.last.is_after(fault.last) {
-        fault.last = new.last;
-    }
-}
-
-/// The error in `slot`, if it is not later than `epoch`. It stays until its last epoch is reported.
-fn report(slot: &mut Option<Fault>, epoch: Serial) -> Result<(), Error> {
-    let Some(fault) = slot.filter(|fault| !fault.first.is_after(epoch)) else { return Ok(()) };
-    slot.take_if(|fault| !fault.last.is_after(epoch));
-    Err(fault.error)
-}
-
+/// What other protocols report.
 impl Flushes {
+    #[inline]
+    pub fn epoch(&self) -> Serial {
+        self.epoch
+    }
+
     /// Notes that an operation of `epoch` has failed.
     pub fn note_error(&mut self, error: Error, epoch: Serial) {
-        self.note_fault(Fault { error, first: epoch, last: epoch });
+        self.add_error(FlushError { error, first: epoch, last: epoch });
     }
 
     /// Every flush that is under way, and came after the error, reports it.
-    fn note_fault(&mut self, fault: Fault) {
+    fn add_error(&mut self, error: FlushError) {
         let newest_flush = self.epoch.previous();
-        let last = if newest_flush.is_after(fault.last) { newest_flush } else { fault.last };
-        merge(&mut self.fault, Fault { last, ..fault });
+        let last = if newest_flush.is_after(error.last) { newest_flush } else { error.last };
+        self.errors.add(FlushError { last, ..error });
     }
 
-    pub fn has_fault(&self) -> bool {
-        self.fault.is_some()
+    pub fn has_error(&self) -> bool {
+        self.errors.0.is_some()
     }
 
-    /// The verdict of the flush that ended `epoch`.
-    fn verdict(&mut self, epoch: Serial) -> Result<(), Error> {
-        report(&mut self.fault, epoch)
+    /// Notes that a put or an atomic has left as a frame, which has no reply of its own.
+    #[inline]
+    pub fn note_write_frame(&mut self) {
+        self.unacknowledged = Some(self.last_request.next());
+    }
+
+    /// Counts an operation that a fence must wait for, until [`end_rma`](Self::end_rma).
+    pub fn begin_rma(&mut self) {
+        self.in_flight += 1;
+    }
+
+    pub fn end_rma(&mut self) {
+        self.in_flight -= 1;
+    }
+}
+
+/// Flushes and confirmations.
+impl Flushes {
+    pub fn is_needed(&self, endpoint: &EndpointEntry, requests: &Requests) -> bool {
+        let is_busy = |list| requests.first(endpoint.index(), list).is_some();
+        is_busy(RequestList::Outstanding)
+            || is_busy(RequestList::Flushing)
+            || endpoint.is_unflushed()
+            || self.has_error()
+    }
+
+    /// Puts a flush behind everything that has been posted.
+    pub fn begin(
+        &mut self,
+        endpoint: &mut EndpointEntry,
+        requests: &mut Requests,
+        flush: RequestId,
+    ) {
+        requests[flush].set_epoch(self.epoch);
+        requests.link(flush, RequestList::Outstanding);
+        endpoint.set_unflushed(false);
+        self.end_epoch();
+    }
+
+    pub fn end_epoch(&mut self) {
+        self.epoch = self.epoch.next();
+    }
+
+    /// A confirmation's turn in the send queue, which ends once earlier gets have.
+    pub fn step_confirmation(&self) -> Outcome {
+        if self.in_flight == 0 { Ok(Step::Finished) } else { Err(Blocked::Wait) }
+    }
+
+    /// Makes a flush or a confirmation wait until the peer has taken all that has left.
+    pub fn await_ack(
+        &mut self,
+        endpoint: &mut EndpointEntry,
+        requests: &mut Requests,
+        request: RequestId,
+        flush: &mut Flush,
+    ) {
+        let is_delivered = endpoint.thresholds().link.delivers_on_commit && !flush.is_confirmation;
+        flush.awaited =
+            self.unacknowledged.filter(|_| is_delivered).unwrap_or(self.last_request.next());
+        requests.link(request, RequestList::Flushing);
+        self.request_ack(endpoint, flush.awaited);
+    }
+
+    /// Moves on the flushes that have nothing outstanding before them, and returns the next that
+    /// has finished. Its status is set, and it is still in its list.
+    #[inline]
+    pub fn advance(
+        &mut self,
+        endpoint: &mut EndpointEntry,
+        requests: &mut Requests,
+        states: &mut Table<RequestState>,
+    ) -> Option<RequestId> {
+        if let Some(request) = requests.first(endpoint.index(), RequestList::Flushing)
+            && let RequestState::Flush(flush) = states[request]
+            && !flush.awaited.is_after(self.last_ack)
+        {
+            return Some(self.finish(requests, request, flush));
+        }
+        while let Some(request) = requests.first(endpoint.index(), RequestList::Outstanding)
+            && let RequestState::Flush(flush @ Flush { is_confirmation: false, .. }) =
+                &mut states[request]
+            && endpoint.is_open()
+        {
+            if endpoint.thresholds().link.delivers_on_commit && self.unacknowledged.is_none() {
+                return Some(self.finish(requests, request, *flush));
+            }
+            self.await_ack(endpoint, requests, request, flush);
+        }
+        None
+    }
+
+    fn finish(&mut self, requests: &mut Requests, request: RequestId, flush: Flush) -> RequestId {
+        // SeqCst: puts that were plain stores are visible to every process before we say so.
+        fence(Ordering::SeqCst);
+        let errors = if flush.is_confirmation { &mut self.target_errors } else { &mut self.errors };
+        let status = errors.report(requests[request].epoch());
+        requests[request].note(status);
+        request
     }
 
     /// What is left to report of an endpoint that gets no flush, since it is idle or has ended. A
-    /// peer that closed gracefully is no fault, but it may not have read our last puts.
-    fn last_verdict(&mut self) -> Result<(), Error> {
+    /// peer that closed gracefully is no error, but it may not have read our last puts.
+    pub fn take_last_status(&mut self) -> Result<(), Error> {
         let unconfirmed = self.unacknowledged.take().map(|_| Error::Closed);
-        self.fault.take().map(|fault| fault.error).or(unconfirmed).map_or(Ok(()), Err)
+        self.errors.0.take().map(|known| known.error).or(unconfirmed).map_or(Ok(()), Err)
     }
 
-    /// Notes that a put or an atomic has left as a frame, which has no answer of its own.
-    #[inline]
-    pub fn note_frame_write(&mut self) {
-        self.unacknowledged = Some(self.last_probe.next());
-    }
-
-    #[inline]
-    pub fn is_fenced(&self) -> bool {
-        self.fenced.is_some()
-    }
-}
-
-impl<Name> Peer<Name> {
-    /// A count that rises with everything that a flush covers.
-    fn activity(&self) -> u64 {
-        self.traffic.messages_sent + self.traffic.remote_operations
-    }
-
-    pub fn needs_flush(&self) -> bool {
-        let busy = [Roll::Outstanding, Roll::Flushing]
-            .iter()
-            .any(|&roll| !self.rolls[roll as usize].is_empty());
-        busy || self.activity() != self.flushes.covered || self.flushes.has_fault()
-    }
-}
-
-impl<T: Transport> Context<T> {
-    /// Completes when this endpoint's earlier puts and atomics are visible to everyone, and its
-    /// earlier messages are with the peer. It reports any error among them, and waits for wireup.
-    ///
-    /// A long message that is not yet received keeps it pending. Later operations do not.
-    pub fn flush(&mut self, peer: Endpoint) -> Result<Posted, Error> {
-        self.usable(peer)?;
-        self.reserve_requests(1)?;
-        let handle = self.open_flush(peer, Delivery::Caller);
-        self.ripen_flushes(peer.0.index());
-        Ok(self.posted(handle))
-    }
-
-    /// Completes when the peer's worker has taken in all that was posted on this endpoint before:
-    /// puts and atomics are done, and each message is matched or stored. It always takes a round
-    /// trip, so the peer has to make progress.
-    ///
-    /// Unlike a flush, it does not wait for a long message to be received, and it reports only the
-    /// errors that the peer found in puts and atomics since the confirmation before. Like a fence,
-    /// it holds later operations back until earlier gets have ended.
-    pub fn confirm(&mut self, peer: Endpoint) -> Result<Posted, Error> {
-        let index = self.usable(peer)?;
-        self.reserve_requests(1)?;
-        let (handle, operation) = self.open_request(Some(peer), Data::default());
-        operation.begin(Phase::Confirm);
-        self.submit(handle.index(), false);
-        let flushes = &mut self.peers[index].flushes;
-        flushes.epoch = flushes.epoch.next();
-        Ok(self.posted(handle))
-    }
-
-    pub(crate) fn step_confirm(&mut self, request: u32) -> Step {
-        let in_flight = self.peers[self.requests[request].peer()].flushes.in_flight;
-        if in_flight == 0 { Ok(Flow::Done) } else { Err(Halt::Wait) }
-    }
-
-    /// All that was posted before a confirmation has left, so the next probe's answer ends it.
-    pub(crate) fn await_confirmation(&mut self, request: u32) {
-        let peer = self.requests[request].peer();
-        let serial = self.peers[peer].flushes.last_probe.next();
-        self.requests[request].work.probe = serial;
-        self.enroll(request, Roll::Flushing);
-        self.request_probe(peer, serial);
-        self.ripen_flushes(peer);
-    }
-
-    /// Flushes every endpoint, with one request for each that needs it and one for the whole.
-    pub fn flush_all(&mut self) -> Result<Posted, Error> {
-        let wanted = |peer: &Peer<T::Name>| peer.check_usable().is_ok() && peer.needs_flush();
-        self.reserve_requests(1 + self.peers.iter().filter(|(_, peer)| wanted(peer)).count())?;
-        let (whole, operation) = self.open_request(None, Data::default());
-        operation.begin(Phase::Passive);
-        for peer in 0..self.peers.capacity() as u32 {
-            let Some(handle) = self.peers.live(peer) else { continue };
-            if wanted(&self.peers[peer]) {
-                self.requests[whole.index()].work.parts += 1;
-                self.open_flush(Endpoint(handle), Delivery::Parent(whole.index()));
-                self.ripen_flushes(peer);
-            } else if self.peers[peer].closing.is_none() {
-                self.requests[whole.index()].note(self.peers[peer].flushes.last_verdict());
-            }
-        }
-        self.end_part(whole.index());
-        Ok(self.posted(whole))
-    }
-
-    /// Orders this endpoint's earlier remote operations before its later ones and its later
-    /// messages. It never blocks; what follows may wait in the queue.
-    #[inline]
-    pub fn fence(&mut self, peer: Endpoint) -> Result<(), Error> {
-        let index = self.usable(peer)?;
-        if self.peers[index].queued == 0 && self.pass_fence(index).is_ok() {
-            return Ok(());
-        }
-        self.reserve_requests(1)?;
-        let (handle, operation) = self.open_request(Some(peer), Data::default());
-        operation.begin(Phase::Fence);
-        operation.delivery = Delivery::Nobody;
-        operation.work.started = true;
-        self.enroll(handle.index(), Roll::Tied);
-        self.enqueue(handle.index(), Lane::Sends);
-        Ok(())
-    }
-
-    pub(crate) fn step_fence(&mut self, request: u32) -> Step {
-        self.pass_fence(self.requests[request].peer())
-            .inspect_err(|_| self.trace_step("stall", "fence"))
-    }
-
-    #[inline]
-    fn pass_fence(&mut self, peer: u32) -> Step {
-        let flushes = &mut self.peers[peer].flushes;
-        if flushes.in_flight != 0 {
-            return Err(Halt::Wait);
-        }
-        flushes.fenced = flushes.unacknowledged;
-        // Release: pairs with the Acquire in `Span::read`, for puts that were plain stores.
-        fence(Ordering::Release);
-        Ok(Flow::Done)
-    }
-
-    /// Holds an operation that would bypass frames back until those before the fence are done.
-    pub(crate) fn await_fence(&mut self, peer: u32) -> Halt {
-        self.trace_step("stall", "fenced lane");
-        self.peers[peer]
-            .flushes
-            .fenced
-            .into_iter()
-            .for_each(|serial| self.request_probe(peer, serial));
-        Halt::Wait
-    }
-
-    pub(crate) fn open_flush(&mut self, endpoint: Endpoint, delivery: Delivery) -> Handle {
-        let state = &mut self.peers[endpoint.0.index()];
-        let (epoch, activity) = (state.flushes.epoch, state.activity());
-        state.flushes.epoch = epoch.next();
-        let (handle, operation) = self.open_request(Some(endpoint), Data::default());
-        operation.begin(Phase::Flush);
-        operation.delivery = delivery;
-        (operation.work.epoch, operation.work.activity) = (epoch, activity);
-        self.enroll(handle.index(), Roll::Outstanding);
-        handle
-    }
-
-    /// Moves on the flushes that have nothing outstanding before them.
-    #[inline]
-    pub(crate) fn ripen_flushes(&mut self, peer: u32) {
-        while let state = &self.peers[peer]
-            && let Some(request) = state.rolls[Roll::Outstanding as usize].first()
-            && self.requests[request].work.phase == Phase::Flush
-            && state.is_open()
-        {
-            let flushes = &state.flushes;
-            match if state.sizes.link.delivers_on_commit {
-                flushes.unacknowledged
-            } else {
-                Some(flushes.last_probe.next())
-            } {
-                None => self.finish_flush(request),
-                Some(serial) => {
-                    self.requests[request].work.probe = serial;
-                    self.enroll(request, Roll::Flushing);
-                    self.request_probe(peer, serial);
-                }
-            }
+    fn request_ack(&self, endpoint: &mut EndpointEntry, serial: Serial) {
+        if serial.is_after(self.last_request) {
+            endpoint.raise_control(PendingControl::FLUSH_REQUEST);
         }
     }
 
-    fn finish_flush(&mut self, request: u32) {
-        // SeqCst: puts that were plain stores are visible to every process before we say so.
-        fence(Ordering::SeqCst);
-        let operation = &mut self.requests[request];
-        let (peer, state) = (operation.peer(), &mut self.peers[operation.peer()]);
-        if operation.work.phase == Phase::Confirm {
-            operation.note(report(&mut state.flushes.target_fault, operation.work.epoch));
-            return self.complete(request);
-        }
-        state.flushes.covered = operation.work.activity;
-        operation.note(state.flushes.verdict(operation.work.epoch));
-        if state.closing.is_some_and(|closing| closing.request == request) {
-            self.close_flushed(peer, request);
-        } else {
-            self.complete(request);
-        }
-    }
-
-    fn request_probe(&mut self, peer: u32, serial: Serial) {
-        if serial.is_after(self.peers[peer].flushes.last_probe) {
-            self.owe(peer, Owed::PROBE);
-        }
-    }
-
-    pub(crate) fn send_probe(&mut self, peer: u32) -> Result<(), Refusal> {
-        let serial = self.peers[peer].flushes.last_probe.next();
-        self.send_frame(peer, Frame::Probe(serial), false)
-            .map(|()| self.peers[peer].flushes.last_probe = serial)
-    }
-
-    pub(crate) fn on_probe(&mut self, peer: u32, serial: Serial) -> Result<(), Error> {
-        fence(Ordering::SeqCst);
-        self.peers[peer].flushes.peer_probe = serial;
-        self.owe(peer, Owed::PROBED);
-        Ok(())
-    }
-
-    pub(crate) fn send_probed(&mut self, peer: u32) -> Result<(), Refusal> {
-        let Flushes { peer_probe, peer_fault, .. } = self.peers[peer].flushes;
-        self.send_frame(peer, Frame::Probed(peer_probe, peer_fault), false)
-            .map(|()| self.peers[peer].flushes.peer_fault = None)
-    }
-
-    pub(crate) fn on_probed(
+    pub fn send_request<T: Transport>(
         &mut self,
-        peer: u32,
+        connection: &mut Connection<T>,
+    ) -> Result<(), Refusal> {
+        let serial = self.last_request.next();
+        connection.send_frame(Frame::FlushRequest(serial), false)?;
+        self.last_request = serial;
+        Ok(())
+    }
+
+    pub fn on_ack(
+        &mut self,
+        endpoint: &mut EndpointEntry,
         serial: Serial,
-        fault: Option<Fault>,
+        error: Option<FlushError>,
     ) -> Result<(), Error> {
-        let flushes = &mut self.peers[peer].flushes;
-        if serial.is_after(flushes.last_probe) {
-            return Err(Error::Protocol("it answered a probe that was not sent"));
+        if serial.is_after(self.last_request) {
+            return Err(Error::Protocol("it acknowledged a flush that was not requested"));
         }
-        if let Some(fault) = fault {
-            flushes.note_fault(fault);
-            merge(&mut flushes.target_fault, fault);
+        if let Some(error) = error {
+            self.add_error(error);
+            self.target_errors.add(error);
         }
-        flushes.unacknowledged.take_if(|needed| !needed.is_after(serial));
-        if flushes.fenced.take_if(|needed| !needed.is_after(serial)).is_some() {
-            self.unblock_sends(peer);
-        }
-        while let Some(request) = self.peers[peer].rolls[Roll::Flushing as usize].first()
-            && !self.requests[request].work.probe.is_after(serial)
-        {
-            self.finish_flush(request);
+        self.last_ack = serial;
+        self.unacknowledged.take_if(|needed| !needed.is_after(serial));
+        if self.fenced.take_if(|needed| !needed.is_after(serial)).is_some() {
+            endpoint.wake(Senders::PROGRAM);
         }
         Ok(())
+    }
+}
+
+/// Fences.
+impl Flushes {
+    /// Passes a fence, unless an earlier remote operation is still in flight.
+    #[inline]
+    pub fn try_fence(&mut self) -> bool {
+        if self.in_flight == 0 {
+            self.fenced = self.unacknowledged;
+            // SeqCst: a put that was a plain store must come before a later get, which is a load.
+            fence(Ordering::SeqCst);
+        }
+        self.in_flight == 0
+    }
+
+    pub fn step_fence<T: Transport>(&mut self, connection: &mut Connection<T>) -> Outcome {
+        if self.try_fence() { Ok(Step::Finished) } else { Err(connection.wait_for("fence")) }
+    }
+
+    /// Holds back an operation that would bypass frames, until those before the fence are done.
+    #[inline]
+    pub fn check_fence<T: Transport>(&self, connection: &mut Connection<T>) -> Result<(), Blocked> {
+        let Some(serial) = self.fenced else { return Ok(()) };
+        self.request_ack(connection.endpoint, serial);
+        Err(connection.wait_for("frames before a fence"))
+    }
+}
+
+/// The target.
+impl Flushes {
+    pub fn on_request(&mut self, endpoint: &mut EndpointEntry, serial: Serial) {
+        // SeqCst: the puts that we have carried out are visible to every process before we say so.
+        fence(Ordering::SeqCst);
+        self.peer_request = serial;
+        endpoint.raise_control(PendingControl::FLUSH_ACK);
+    }
+
+    pub fn send_ack<T: Transport>(
+        &mut self,
+        connection: &mut Connection<T>,
+    ) -> Result<(), Refusal> {
+        connection.send_frame(Frame::FlushAck(self.peer_request, self.peer_errors.0), false)?;
+        self.peer_errors = Errors::default();
+        Ok(())
+    }
+
+    /// Keeps the error of a peer's operation that has no reply, for its next flush.
+    pub fn note_peer_error(&mut self, error: Error, epoch: Serial) {
+        self.peer_errors.add(FlushError { error, first: epoch, last: epoch });
+    }
+
+    pub fn note_peer_put(&mut self, result: Result<(), Error>, epoch: Serial) {
+        self.peer_put_failed = result.is_err();
+        if let Err(error) = result {
+            self.note_peer_error(error, epoch);
+        }
+    }
+
+    /// Whether the peer's last put failed, so that its notification must be dropped.
+    pub fn has_peer_put_failed(&self) -> bool {
+        self.peer_put_failed
     }
 }

@@ -1,20 +1,20 @@
-//! Wireup, from the side that connects: hello, welcome, ready. Each route is tried in turn.
+//! Wireup: `Hello`, `Welcome`, `Ready`. The side that connects tries each route in turn.
 
 use arrayvec::ArrayVec;
 
+use super::connection::Connection;
 use crate::{
-    Address, Connect, Context, Endpoint, Error, Listener, PassedOver, PrivateData, Resource,
-    WorkerId,
-    credit::{Allowance, Ledger},
-    engine::{
-        link::Role,
-        more_memory, nanoseconds,
-        peer::{News, Owed, Peer, Sizes, State},
-        tasks::Task,
+    state::{
+        EndpointId,
+        endpoint::{EndpointEntry, PendingControl, PendingEvents, State},
+        endpoints::Endpoints,
+        links::{Links, Role},
+        turns::Senders,
     },
-    matching::Key,
-    transport::{Greeting, Refusal, Target, Transport},
-    wire::{Frame, Rejection, Terms, VERSIONS},
+    transport::Transport,
+    types::{Config, Connect, Error, Greeting, LinkId, Listener, PassedOver, PrivateData},
+    types::{Refusal, Target, WorkerId},
+    wire::{Frame, ReceiveLimits, Rejection, VERSIONS},
 };
 
 /// The pause before a route with a full backlog is tried again.
@@ -23,356 +23,321 @@ const BACKLOG_RETRY_NS: u64 = 1_000_000;
 const ABSENT_RETRY_NS: u64 = 10_000_000;
 /// How often a route is tried again after its link was dropped. A peer drops a link that stays
 /// silent, as ours does while the program is not polling.
-const REDIALS: u8 = 3;
+const RECONNECTS: u8 = 3;
+
+/// What wireup needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Next {
+    /// A frame or an event.
+    Wait,
+    /// To drop the link, if there is one, and connect again after this long.
+    Retry {
+        delay_ns: u64,
+    },
+    Fail(Error),
+}
 
 pub(crate) struct Wireup<Name> {
     /// How we reach the peer, if the program asked us to.
-    pub dial: Option<Connect<Name>>,
+    connect: Option<Connect<Name>>,
     route: u8,
-    redials: u8,
-    /// Whether this round has gone back to the best route, which it does once at most.
+    reconnects: u8,
+    /// This round has gone back to the best route, which it does once at most.
     went_back: bool,
     /// Why a peer that was reached could not be used, which says more than any route not tried.
     refusal: Option<Error>,
-    pub passed_over: ArrayVec<PassedOver, 8>,
-    /// Whether the program has the endpoint's handle.
-    pub visible: bool,
-    pub listener: Option<Listener>,
-    pub version: u8,
-    pub peer_data: PrivateData,
+    /// We have sent a hello to an address, so one that crossed it may still be on its way.
+    may_be_crossed: bool,
+    passed_over: ArrayVec<PassedOver, 8>,
+    listener: Option<Listener>,
+    version: u8,
+    peer_data: PrivateData,
 }
 
 impl<Name> Default for Wireup<Name> {
     fn default() -> Self {
-        let (passed_over, peer_data) = (ArrayVec::new(), PrivateData::EMPTY);
         Self {
-            dial: None,
+            connect: None,
             route: 0,
-            redials: 0,
+            reconnects: 0,
             went_back: false,
             refusal: None,
-            passed_over,
-            visible: false,
+            may_be_crossed: false,
+            passed_over: ArrayVec::new(),
             listener: None,
             version: 0,
-            peer_data,
+            peer_data: PrivateData::EMPTY,
         }
     }
 }
 
-fn id_key(id: WorkerId) -> Key {
-    Key { word: id.0, scope: 0 }
+/// What it has learned.
+impl<Name> Wireup<Name> {
+    pub fn passed_over(&self) -> &[PassedOver] {
+        &self.passed_over
+    }
+
+    /// Our listener through which the peer came.
+    pub fn listener(&self) -> Option<Listener> {
+        self.listener
+    }
+
+    pub fn peer_data(&self) -> PrivateData {
+        self.peer_data
+    }
 }
 
-impl<T: Transport> Context<T> {
-    /// Connects to the worker at `address`, and returns at once.
-    ///
-    /// Sends that queue may follow immediately. [`Connected`](crate::EventKind::Connected) or
-    /// [`Failed`](crate::EventKind::Failed) follows as an event. Connecting again, or from both
-    /// sides at once, gives the same endpoint.
-    ///
-    /// ```
-    #[doc = connected!()]
-    /// let text = worker.address().to_string();
-    /// assert_eq!(worker.connect(&text.parse()?)?, peer);
-    /// # Ok::<(), spinwire::Error>(())
-    /// ```
-    pub fn connect(&mut self, address: &Address) -> Result<Endpoint, Error> {
-        self.connect_with(Connect::address(address))
+/// Finding a route.
+impl<Name: Copy + PartialEq> Wireup<Name> {
+    /// Whether this endpoint is the one that `wanted` asks for, given that it leads to the right
+    /// worker if `wanted` names one. Other private data is another login, and gets its own.
+    pub fn serves(&self, wanted: &Connect<Name>, config: &Config) -> bool {
+        let is_for_worker = matches!(wanted.target, Target::Worker(..));
+        let Some(own) = self.connect else { return is_for_worker };
+        let sent = own.private_data.unwrap_or(config.private_data);
+        (is_for_worker || own.target == wanted.target)
+            && wanted.private_data.is_none_or(|data| data == sent)
     }
 
-    /// Like [`connect`](Self::connect), to a listener or with options.
-    ///
-    /// A listener's worker is unknown until it answers, so only connecting to the same name again
-    /// gives the same endpoint.
-    pub fn connect_with(&mut self, connect: Connect<T::Name>) -> Result<Endpoint, Error> {
-        let known = self.known_peer(&connect.target);
-        let peer = known.map_or_else(|| self.open_peer(), Ok)?;
-        let state = &mut self.peers[peer];
-        state.wireup.visible = true;
-        state.wireup.dial.get_or_insert(connect);
-        if let Some(timeout) = connect.timeout.filter(|_| !state.is_open()) {
-            state.wireup.dial = Some(connect);
-            self.defer_for(Task::WireupDeadline.of(peer), nanoseconds(timeout));
-        }
-        if known.is_none() {
-            if let Target::Worker(id, _) = connect.target {
-                self.set_peer_id(peer, Some(id));
-            }
-            self.dial(peer);
-        }
-        Ok(self.endpoint(peer))
-    }
-
-    fn known_peer(&self, target: &Target<T::Name>) -> Option<u32> {
-        let usable =
-            |peer: &Peer<T::Name>| peer.check_usable().is_ok() && peer.state != State::Asking;
-        match target {
-            Target::Worker(id, _) => {
-                let candidates = self.peers_with_id(*id).filter(|&peer| usable(&self.peers[peer]));
-                candidates.min_by_key(|&peer| {
-                    (!self.peers[peer].wireup.visible, !self.peers[peer].is_open())
-                })
-            }
-            Target::Listener(_) => {
-                let same = |peer: &Peer<T::Name>| {
-                    peer.wireup.dial.is_some_and(|dial| dial.target == *target)
-                };
-                self.peers
-                    .iter()
-                    .find(|(_, peer)| usable(peer) && same(peer))
-                    .map(|(handle, _)| handle.index())
-            }
-        }
-    }
-
-    /// The peers with this identity that have not ended.
-    pub(crate) fn peers_with_id(&self, id: WorkerId) -> impl Iterator<Item = u32> {
-        self.peers_by_id.all(id_key(id))
-    }
-
-    pub(crate) fn set_peer_id(&mut self, peer: u32, id: Option<WorkerId>) {
-        if core::mem::replace(&mut self.peers[peer].id, id).is_some() {
-            self.peers_by_id.remove(peer);
-        }
-        if let Some(id) = id {
-            self.peers_by_id.insert(peer, id_key(id));
-        }
-    }
-
-    /// Takes an endpoint, and backs its credit.
-    pub(crate) fn open_peer(&mut self) -> Result<u32, Error> {
-        let limits = self.config.limits;
-        let (handle, state) = self.peers.take().ok_or(Error::Exhausted(Resource::Endpoint))?;
-        *state = Peer { ledger: Ledger::new(limits.credit()), ..Peer::default() };
-        let backed = self.store.promise(limits.share(), |bytes| more_memory(self.host, bytes));
-        backed.inspect_err(|_| self.peers.free(handle.index())).map(|()| handle.index())
+    /// Notes how to reach the peer. A later call can only give the earlier one a deadline.
+    pub fn set_connect(&mut self, connect: Connect<Name>) {
+        let own = self.connect.get_or_insert(connect);
+        own.timeout = connect.timeout.or(own.timeout);
     }
 
     /// Opens a link by the current route, or by the next that can be tried.
-    pub(crate) fn dial(&mut self, peer: u32) {
-        let Some(Connect { target, timeout, .. }) = self.peers[peer].wireup.dial else { return };
-        while let route = self.peers[peer].wireup.route
-            && route != u8::MAX
-            && self.transport.route_name(&target, route).is_some()
-        {
-            let Some(link) = self.open_link(Role::Owned(self.endpoint(peer))) else {
-                return self.defer_for(Task::Dial.of(peer), BACKLOG_RETRY_NS);
-            };
-            match self
-                .transport
-                .connect(link, &target, route)
-                .inspect_err(|_| self.links.free(link.0))
-            {
-                Ok(()) => return (self.peers[peer].link, self.peers[peer].linked) = (link, true),
-                Err(Error::Full) => return self.defer_for(Task::Dial.of(peer), BACKLOG_RETRY_NS),
-                Err(reason) => self.pass_over(peer, reason),
+    pub fn connect<T: Transport<Name = Name>>(
+        &mut self,
+        transport: &mut T,
+        links: &mut Links,
+        endpoint: &mut EndpointEntry,
+    ) -> Next {
+        let Some(Connect { target, timeout, .. }) = self.connect else { return Next::Wait };
+        while self.route != u8::MAX && transport.route_name(&target, self.route).is_some() {
+            match open_link(transport, links, endpoint, &target, self.route) {
+                Ok(link) => {
+                    endpoint.set_link(link);
+                    return Next::Wait;
+                }
+                Err(Error::Full) => return Next::Retry { delay_ns: BACKLOG_RETRY_NS },
+                Err(reason) => self.pass_over(transport, reason),
             }
         }
-        let wireup = &mut self.peers[peer].wireup;
-        if timeout.is_some() && !matches!(wireup.refusal, Some(Error::Version { .. })) {
-            (wireup.route, wireup.went_back) = (0, false);
-            return self.defer_for(Task::Dial.of(peer), ABSENT_RETRY_NS);
+        if timeout.is_some() && !matches!(self.refusal, Some(Error::Version { .. })) {
+            (self.route, self.went_back) = (0, false);
+            return Next::Retry { delay_ns: ABSENT_RETRY_NS };
         }
         // A route that could be tried says more than one that could not.
-        let reasons = wireup.passed_over.iter().map(|passed| passed.reason);
+        let reasons = self.passed_over.iter().map(|passed| passed.reason);
         let reason = reasons.max_by_key(|&reason| match reason {
-            _ if wireup.refusal == Some(reason) => 2,
+            _ if self.refusal == Some(reason) => 2,
             Error::Unavailable(_) => 0,
             Error::Unreachable => 1,
             _ => 2,
         });
-        self.fail(peer, reason.unwrap_or(Error::Unreachable));
+        Next::Fail(reason.unwrap_or(Error::Unreachable))
     }
 
-    fn pass_over(&mut self, peer: u32, reason: Error) {
-        let wireup = &mut self.peers[peer].wireup;
-        if wireup.route == 0 {
-            wireup.passed_over.clear();
+    fn pass_over<T: Transport<Name = Name>>(&mut self, transport: &T, reason: Error) {
+        if self.route == 0 {
+            self.passed_over.clear();
         }
-        if let Some(transport) =
-            wireup.dial.and_then(|dial| self.transport.route_name(&dial.target, wireup.route))
-        {
-            wireup.passed_over.truncate(wireup.passed_over.capacity() - 1);
-            wireup.passed_over.push(PassedOver { transport, reason });
+        let name = self.connect.and_then(|it| transport.route_name(&it.target, self.route));
+        if let Some(transport) = name {
+            self.passed_over.truncate(self.passed_over.capacity() - 1);
+            self.passed_over.push(PassedOver { transport, reason });
         }
-        wireup.route += 1;
-        wireup.redials = 0;
+        (self.route, self.reconnects) = (self.route + 1, 0);
     }
 
-    /// A link that we opened can carry our hello.
-    pub(crate) fn on_link_up(&mut self, peer: u32) {
-        if !self.go_back_to_best_route(peer) {
-            self.owe(peer, Owed::HELLO);
-        }
-    }
-
-    /// A listener may have started between our try of the best route and the one that succeeded.
-    /// It opens the best route first, so a second try tells.
-    fn go_back_to_best_route(&mut self, peer: u32) -> bool {
-        let wireup = &self.peers[peer].wireup;
-        let Some(Connect { target: target @ Target::Listener(_), .. }) = wireup.dial else {
-            return false;
-        };
-        let current = self.transport.route_name(&target, wireup.route);
-        let was_absent = |best: &PassedOver| {
-            best.reason == Error::Unreachable && Some(best.transport) != current
-        };
-        if wireup.went_back || !wireup.passed_over.first().is_some_and(was_absent) {
-            return false;
-        }
-        let Some(link) = self.open_link(Role::Owned(self.endpoint(peer))) else { return false };
-        if self.transport.connect(link, &target, 0).is_err() {
-            self.links.free(link.0);
-            return false;
-        }
-        self.unlink(peer);
-        let state = &mut self.peers[peer];
-        (state.link, state.linked) = (link, true);
-        (state.wireup.route, state.wireup.went_back) = (0, true);
-        state.wireup.passed_over.clear();
-        true
-    }
-
-    /// A link has ended before wireup did.
-    pub(crate) fn wireup_failed(&mut self, peer: u32, error: Error) {
-        let state = &mut self.peers[peer];
-        let Some(dial) = state.wireup.dial else { return self.fail(peer, error) };
-        match error {
-            // Before our hello, the version is that of one transport, and another may still match.
-            Error::Version { .. } if state.state == State::Dialing => {
-                state.wireup.refusal = Some(error);
-                self.pass_over(peer, error);
-            }
-            Error::Rejected | Error::PeerFull | Error::Version { .. } => {
-                return self.fail(peer, error);
-            }
-            Error::Full => return self.redial(peer, BACKLOG_RETRY_NS),
-            Error::PeerLost if state.wireup.redials < REDIALS => state.wireup.redials += 1,
-            Error::Unavailable(_) => {
-                state.wireup.refusal = Some(error);
-                self.pass_over(peer, error);
-            }
-            _ => self.pass_over(peer, error),
-        }
-        if let Target::Listener(_) = dial.target {
-            self.set_peer_id(peer, None);
-        }
-        self.redial(peer, 0);
-    }
-
-    fn redial(&mut self, peer: u32, delay_ns: u64) {
-        self.trace_step("wireup", "redial");
-        self.unlink(peer);
-        self.peers[peer].state = State::Dialing;
-        self.defer_for(Task::Dial.of(peer), delay_ns);
-    }
-
-    pub(crate) fn terms(&self) -> Terms {
-        let (limits, grows) = (&self.config.limits, self.config.grows);
-        Terms {
-            credit: limits.credit(),
-            reply_slots: limits.reply_slots as u16,
-            lent_bytes: limits.lent_bytes as u32,
-            grows,
-        }
-    }
-
-    pub(crate) fn send_hello(&mut self, peer: u32) -> Result<(), Refusal> {
-        let Some(dial) = self.peers[peer].wireup.dial else { return Ok(()) };
-        let hello =
-            Frame::Hello { versions: VERSIONS, from: self.config.worker_id(), secret: dial.secret };
-        self.greet(
-            self.peers[peer].link,
-            Greeting::Request,
-            hello,
-            dial.private_data.unwrap_or(self.config.private_data),
-        )?;
-        self.peers[peer].state = State::Requested;
-        Ok(())
-    }
-
-    pub(crate) fn send_ready(&mut self, peer: u32) -> Result<(), Refusal> {
-        self.send_frame(peer, Frame::Ready(self.terms()), false)?;
-        self.open(peer);
-        Ok(())
-    }
-
-    pub(crate) fn on_wireup_frame(
+    /// A link of ours is up. Returns a better one to use instead, if the listener has started
+    /// between our try of the best route and this one. It opens the best route first.
+    pub fn try_best_route_again<T: Transport<Name = Name>>(
         &mut self,
-        peer: u32,
-        frame: Frame,
-        body: &[u8],
-    ) -> Result<(), Error> {
-        let own_id = self.config.worker_id();
-        let wanted = self.peers[peer].id;
-        match (self.peers[peer].state, frame) {
-            (State::Requested, Frame::Welcome { version, from, terms }) => {
+        transport: &mut T,
+        links: &mut Links,
+        endpoint: &EndpointEntry,
+    ) -> Option<LinkId> {
+        let Connect { target: target @ Target::Listener(_), .. } = self.connect? else {
+            return None;
+        };
+        let (best, current) =
+            (self.passed_over.first()?, transport.route_name(&target, self.route));
+        if self.went_back || best.reason != Error::Unreachable || Some(best.transport) == current {
+            return None;
+        }
+        let link = open_link(transport, links, endpoint, &target, 0).ok()?;
+        (self.route, self.went_back) = (0, true);
+        self.passed_over.clear();
+        Some(link)
+    }
+
+    /// The link has ended before wireup did.
+    pub fn on_link_down<T: Transport<Name = Name>>(
+        &mut self,
+        transport: &T,
+        endpoints: &mut Endpoints,
+        endpoint: EndpointId,
+        error: Error,
+    ) -> Next {
+        let Some(connect) = self.connect else { return Next::Fail(error) };
+        // Before our hello, a version is that of one transport, and another may still match.
+        let has_greeted = endpoints[endpoint].state() != State::Connecting;
+        match error {
+            Error::Rejected | Error::PeerFull => return Next::Fail(error),
+            Error::Version { .. } if has_greeted => return Next::Fail(error),
+            Error::Full => return Next::Retry { delay_ns: BACKLOG_RETRY_NS },
+            Error::PeerLost if self.reconnects < RECONNECTS => self.reconnects += 1,
+            Error::Unavailable(_) | Error::Version { .. } => {
+                self.refusal = Some(error);
+                self.pass_over(transport, error);
+            }
+            _ => self.pass_over(transport, error),
+        }
+        if let Target::Listener(_) = connect.target {
+            endpoints.set_peer_id(endpoint, None);
+        }
+        Next::Retry { delay_ns: 0 }
+    }
+}
+
+/// Starts to connect by one route. With no link free, the error is [`Error::Full`].
+fn open_link<T: Transport>(
+    transport: &mut T,
+    links: &mut Links,
+    endpoint: &EndpointEntry,
+    target: &Target<T::Name>,
+    route: u8,
+) -> Result<LinkId, Error> {
+    let link = links.open().ok_or(Error::Full)?;
+    transport.connect(link, target, route).inspect_err(|_| links.free(link))?;
+    links.set_role(link, Role::Owned(endpoint.handle()));
+    Ok(link)
+}
+
+/// The handshake.
+impl<Name: Copy> Wireup<Name> {
+    pub fn send_hello<T: Transport>(
+        &mut self,
+        connection: &mut Connection<T>,
+        config: &Config,
+    ) -> Result<(), Refusal> {
+        let Some(Connect { target, secret, private_data, .. }) = self.connect else {
+            return Ok(());
+        };
+        let hello = Frame::Hello { versions: VERSIONS, from: config.worker_id(), secret };
+        connection.greet(Greeting::Request, hello, private_data.unwrap_or(config.private_data))?;
+        connection.endpoint.set_state(State::AwaitingWelcome);
+        self.may_be_crossed = matches!(target, Target::Worker(..));
+        Ok(())
+    }
+
+    pub fn send_welcome<T: Transport>(
+        &self,
+        connection: &mut Connection<T>,
+        config: &Config,
+    ) -> Result<(), Refusal> {
+        let (from, limits) = (config.worker_id(), receive_limits(config));
+        let welcome = Frame::Welcome { version: self.version, from, limits };
+        connection.greet(Greeting::Accept, welcome, config.private_data)
+    }
+
+    pub fn send_ready<T: Transport>(
+        &self,
+        connection: &mut Connection<T>,
+        config: &Config,
+    ) -> Result<(), Refusal> {
+        connection.send_frame(Frame::Ready(receive_limits(config)), false)?;
+        open(connection.endpoint);
+        Ok(())
+    }
+
+    /// Takes a frame of an endpoint that is not open yet.
+    pub fn on_frame(
+        &mut self,
+        transport: &impl Transport,
+        endpoints: &mut Endpoints,
+        endpoint: EndpointId,
+        config: &Config,
+        (frame, body): (Frame, &[u8]),
+    ) -> Result<Next, Error> {
+        let (own_id, wanted) = (config.worker_id(), endpoints[endpoint].peer_id());
+        let agree = |entry: &mut EndpointEntry, limits| {
+            entry.agree(transport.properties(entry.link()), limits);
+        };
+        match (endpoints[endpoint].state(), frame) {
+            (State::AwaitingWelcome, Frame::Welcome { version, from, limits }) => {
                 if !(VERSIONS.0..=VERSIONS.1).contains(&version) {
                     return Err(Error::Version { oldest: version, newest: version });
                 }
                 if wanted.is_some_and(|wanted| wanted != from) {
                     return Err(Error::WrongWorker);
                 }
-                self.introduce(peer, from, version, body)?;
-                self.agree(peer, terms);
-                self.peers[peer].state = State::Confirming;
-                self.owe(peer, Owed::READY);
+                self.note_peer(endpoints, endpoint, from, version, body)?;
+                agree(&mut endpoints[endpoint], limits);
+                endpoints[endpoint].set_state(State::SendingReady);
+                endpoints[endpoint].raise_control(PendingControl::READY);
             }
-            (State::Requested, Frame::Reject(Rejection::Crossed)) => {
-                self.redial(peer, ABSENT_RETRY_NS)
+            (State::AwaitingWelcome, Frame::Reject(Rejection::Crossed)) => {
+                return Ok(Next::Retry { delay_ns: ABSENT_RETRY_NS });
             }
-            (State::Requested, Frame::Reject(Rejection::Error(error))) => return Err(error),
+            (State::AwaitingWelcome, Frame::Reject(Rejection::Error(error))) => return Err(error),
             // On a link that loops back, our own hello is the whole wireup.
-            (State::Requested, Frame::Hello { from, secret, .. }) if from == own_id => {
-                if wanted != Some(own_id) || secret != self.config.seed[1] {
+            (State::AwaitingWelcome, Frame::Hello { from, secret, .. }) if from == own_id => {
+                if wanted != Some(own_id) || secret != config.secret() {
                     return Err(Error::WrongWorker);
                 }
-                self.introduce(peer, from, VERSIONS.1, body)?;
-                self.agree(peer, self.terms());
-                self.open(peer);
+                self.note_peer(endpoints, endpoint, from, VERSIONS.1, body)?;
+                agree(&mut endpoints[endpoint], receive_limits(config));
+                open(&mut endpoints[endpoint]);
             }
-            (State::Welcomed, Frame::Ready(terms)) if self.peers[peer].owed.is_empty() => {
-                self.agree(peer, terms);
-                self.open(peer);
+            (State::AwaitingReady, Frame::Ready(limits))
+                if endpoints[endpoint].pending_control().is_empty() =>
+            {
+                agree(&mut endpoints[endpoint], limits);
+                open(&mut endpoints[endpoint]);
             }
             _ => return Err(Error::Protocol("a frame came out of turn during wireup")),
         }
-        Ok(())
+        Ok(Next::Wait)
     }
 
     /// Notes who the peer says it is.
-    pub(crate) fn introduce(
+    pub(super) fn note_peer(
         &mut self,
-        peer: u32,
+        endpoints: &mut Endpoints,
+        endpoint: EndpointId,
         id: WorkerId,
         version: u8,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let wireup = &mut self.peers[peer].wireup;
-        wireup.peer_data = PrivateData::new(private_data)
+        self.peer_data = PrivateData::new(private_data)
             .map_err(|_| Error::Protocol("its private data is too long"))?;
-        wireup.version = version;
-        self.set_peer_id(peer, Some(id));
+        self.version = version;
+        endpoints.set_peer_id(endpoint, Some(id));
         Ok(())
     }
 
-    fn agree(&mut self, peer: u32, terms: Terms) {
-        let state = &mut self.peers[peer];
-        state.sizes = Sizes::new(self.transport.properties(state.link), terms);
-        state.allowance = Allowance::new(terms.credit, terms.reply_slots.into());
+    /// Notes that the peer's link is the one in use, and the listener through which it came.
+    pub(super) fn note_incoming(&mut self, listener: Option<Listener>) {
+        (self.listener, self.may_be_crossed) = (listener, false);
     }
 
-    fn open(&mut self, peer: u32) {
-        let state = &mut self.peers[peer];
-        state.state = State::Open;
-        state.wireup.visible = true;
-        state.refresh();
-        if state.closing.is_none() {
-            self.tell(peer, News::CONNECTED);
-        }
-        self.slow_path.remove(Task::WireupDeadline.of(peer));
-        self.unblock_sends(peer);
-        self.ripen_flushes(peer);
+    /// Says, once, that a hello from this peer may be one that crossed ours.
+    pub(super) fn take_may_be_crossed(&mut self) -> bool {
+        core::mem::take(&mut self.may_be_crossed)
+    }
+}
+
+pub(crate) fn receive_limits(config: &Config) -> ReceiveLimits {
+    ReceiveLimits::of(&config.limits, config.grows)
+}
+
+fn open(endpoint: &mut EndpointEntry) {
+    endpoint.set_state(State::Open);
+    endpoint.set_visible(true);
+    endpoint.wake(Senders::PROGRAM);
+    if !endpoint.is_closing() {
+        endpoint.raise_event(PendingEvents::CONNECTED);
     }
 }

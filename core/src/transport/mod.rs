@@ -12,14 +12,16 @@
 #![allow(unsafe_code)]
 
 mod mailbox;
-mod types;
 
 use core::ptr::NonNull;
 
 pub use mailbox::Mailbox;
-pub use types::*;
 
-use crate::{Access, Atomic, Error, memory::copy_bytes};
+pub use crate::types::link::*;
+use crate::{
+    memory::copy_bytes,
+    types::{Access, Atomic, Error},
+};
 
 /// Carries frames, and optionally memory, between workers.
 ///
@@ -156,6 +158,23 @@ pub unsafe trait Transport {
 
     /// Ends the current frame, and discards whatever of its body is still to come.
     fn consume(&mut self, link: LinkId);
+
+    /// Shows `take` the next whole frames of one link, at most `limit`, and ends each that it
+    /// accepts. The first that it declines is left for `receive`. Returns how many were ended.
+    ///
+    /// The core calls it only while no frame is current. A transport need not offer it.
+    #[inline]
+    fn receive_burst(
+        &mut self,
+        _link: LinkId,
+        _limit: usize,
+        _take: impl FnMut(Header, &[u8]) -> bool,
+    ) -> usize
+    where
+        Self: Sized,
+    {
+        0
+    }
 
     /// Ends a frame that came without its body: the body's start goes to `destination`, and any
     /// rest is discarded. After [`Finish::Later`] the link yields no frame until the core has taken

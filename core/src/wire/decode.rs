@@ -1,7 +1,7 @@
 //! From a peer's words to a [`Frame`].
 
 use super::*;
-use crate::Active;
+use crate::types::Active;
 
 const MALFORMED: Error = Error::Protocol("a frame is malformed");
 
@@ -15,7 +15,7 @@ struct Fields {
 }
 
 impl Fields {
-    #[inline(always)]
+    #[inline]
     fn of(Header([word, ..]): Header) -> Self {
         Self {
             kind: word as u8,
@@ -29,8 +29,9 @@ impl Fields {
         self.flags & flag != 0
     }
 
-    fn ticket(self) -> Option<Ticket> {
-        self.has(flag::TICKET).then_some(Ticket { index: self.medium, generation: self.small })
+    fn request(self) -> Option<WireRequestId> {
+        self.has(flag::REQUEST)
+            .then_some(WireRequestId { index: self.medium, generation: self.small })
     }
 
     fn versions(self) -> Result<(u8, u8), Error> {
@@ -40,17 +41,18 @@ impl Fields {
         }
     }
 
-    fn terms(self, room: u64) -> Result<Terms, Error> {
+    fn limits(self, room: u64) -> Result<ReceiveLimits, Error> {
         let credit =
             Credit { messages: room as u32 & 0xff_ffff, blocks: (room >> 24) as u32 & 0xff_ffff };
-        let terms = Terms {
+        let limits = ReceiveLimits {
             credit,
             reply_slots: (room >> 48) as u16,
             lent_bytes: self.medium,
             grows: self.small & 1 != 0,
         };
-        let usable = terms.reply_slots != 0 && credit.covers(Credit::of(terms.lent_bytes as usize));
-        usable.then_some(terms).ok_or(Error::Protocol("its credit could never carry a message"))
+        let usable =
+            limits.reply_slots != 0 && credit.covers(Credit::of(limits.lent_bytes as usize));
+        usable.then_some(limits).ok_or(Error::Protocol("its credit could never carry a message"))
     }
 }
 
@@ -76,47 +78,41 @@ fn error(code: u64) -> Result<Option<Error>, Error> {
     code.checked_sub(1).map(|index| known(index).ok_or(MALFORMED)).transpose()
 }
 
-#[inline(always)]
-fn active_label(id: u16, header_len: u8, words: [u64; 2]) -> Option<Label> {
-    (usize::from(header_len) <= Active::MAX_HEADER_BYTES).then_some(Label {
+#[inline]
+fn active_header(id: u16, header_len: u8, words: [u64; 2]) -> Option<MessageHeader> {
+    (usize::from(header_len) <= Active::MAX_HEADER_BYTES).then_some(MessageHeader {
         words,
         space: 0,
         active: Some((id, header_len)),
     })
 }
 
-impl Label {
-    /// The label of a whole tagged message that needs no answer.
-    #[inline(always)]
-    pub fn of_plain_tagged(header: Header) -> Option<Self> {
-        let Header([word, a, b]) = header;
-        // The kind and the flags, in one comparison.
-        (word as u16 == kind::TAGGED.into()).then_some(Self {
-            words: [a, b],
-            space: 0,
-            active: None,
-        })
+impl MessageHeader {
+    /// What a frame carries, if it is a whole tagged message that needs no reply.
+    #[inline]
+    pub fn of_whole_tagged(header: Header) -> Option<Self> {
+        let (Fields { kind, flags, .. }, Header([word, a, b])) = (Fields::of(header), header);
+        // In space 0 the flags are zero, and in the others they are the space.
+        let is_whole = word as u16 == kind::TAGGED.into() || kind == kind::TAGGED_IN_SPACE;
+        is_whole.then_some(Self { words: [a, b], space: flags, active: None })
     }
 
-    /// Like [`of_plain_tagged`](Self::of_plain_tagged), for the other tag spaces.
-    #[inline(always)]
-    pub fn of_plain_in_space(header: Header) -> Option<Self> {
-        let (Fields { kind, flags: space, .. }, Header([_, a, b])) = (Fields::of(header), header);
-        (kind == kind::TAGGED_IN_SPACE).then_some(Self { words: [a, b], space, active: None })
-    }
-
-    /// The label of a whole active message.
-    #[inline(always)]
-    pub fn of_plain_active(header: Header) -> Option<Self> {
+    /// What a frame carries, if it is a whole active message.
+    #[inline]
+    pub fn of_whole_active(header: Header) -> Option<Self> {
         let (Fields { kind, flags, small, .. }, Header([_, a, b])) = (Fields::of(header), header);
-        if kind == kind::ACTIVE { active_label(small, flags, [a, b]) } else { None }
+        if kind == kind::ACTIVE { active_header(small, flags, [a, b]) } else { None }
+    }
+}
+
+impl Credit {
+    /// The running total in a frame, if it is a grant.
+    pub fn of_grant(header: Header) -> Option<Self> {
+        (Fields::of(header).kind == kind::GRANT).then(|| Self::in_words(header))
     }
 
-    /// See [`Header::rebuilt`].
-    #[inline(always)]
-    pub fn rebuilt(self) -> Self {
-        let Self { words: [a, b], space, active } = self;
-        Self { words: [a, b], space, active }
+    fn in_words(Header([_, messages, blocks]): Header) -> Self {
+        Self { messages: messages as u32, blocks: blocks as u32 }
     }
 }
 
@@ -124,10 +120,9 @@ impl Frame {
     pub fn decode(header: Header, body: &[u8]) -> Result<Self, Error> {
         let (fields, Header([_, a, b])) = (Fields::of(header), header);
         let Fields { flags, small, medium, .. } = fields;
-        let ticket = || fields.ticket().ok_or(MALFORMED);
-        let (spot, total) =
-            (Spot { region: a, offset: b }, Credit { messages: a as u32, blocks: b as u32 });
-        let in_pieces = fields.has(flag::IN_PIECES);
+        let request = || fields.request().ok_or(MALFORMED);
+        let (address, total) = (RemoteAddress { region: a, offset: b }, Credit::in_words(header));
+        let short_frames = fields.has(flag::SHORT_FRAMES);
         Ok(match fields.kind {
             kind::HELLO => {
                 Self::Hello { versions: fields.versions()?, from: WorkerId(a), secret: b }
@@ -143,52 +138,54 @@ impl Frame {
                 })
             }
             kind::WELCOME => {
-                Self::Welcome { version: flags, from: WorkerId(a), terms: fields.terms(b)? }
+                Self::Welcome { version: flags, from: WorkerId(a), limits: fields.limits(b)? }
             }
-            kind::READY => Self::Ready(fields.terms(b)?),
+            kind::READY => Self::Ready(fields.limits(b)?),
             kind::CLOSE => Self::Close,
             kind::TAGGED => Self::Message {
-                label: Label { words: [a, b], space: 0, active: None },
-                ticket: fields.ticket(),
+                message: MessageHeader { words: [a, b], space: 0, active: None },
+                request: fields.request(),
             },
             kind::TAGGED_IN_SPACE | kind::SYNCHRONOUS_IN_SPACE => Self::Message {
-                label: Label { words: [a, b], space: flags, active: None },
-                ticket: (fields.kind == kind::SYNCHRONOUS_IN_SPACE)
-                    .then_some(Ticket { index: medium, generation: small }),
+                message: MessageHeader { words: [a, b], space: flags, active: None },
+                request: (fields.kind == kind::SYNCHRONOUS_IN_SPACE)
+                    .then_some(WireRequestId { index: medium, generation: small }),
             },
             kind::ACTIVE => Self::Message {
-                label: active_label(small, flags, [a, b]).ok_or(MALFORMED)?,
-                ticket: None,
+                message: active_header(small, flags, [a, b]).ok_or(MALFORMED)?,
+                request: None,
             },
             kind::ANNOUNCE | kind::ANNOUNCE_IN_SPACE => announcement(fields, [a, b], body)?,
-            kind::MORE => Self::More,
-            kind::ABANDON => Self::Abandon,
-            kind::PULL => {
-                let reply_to = Ticket { index: b as u32, generation: (b >> 32) as u16 };
-                Self::Pull { ticket: ticket()?, reply_to, len: a, in_pieces }
+            kind::FRAGMENT => Self::Fragment,
+            kind::ABORT_FRAGMENTS => Self::AbortFragments,
+            kind::CLEAR_TO_SEND => {
+                let reply_to = WireRequestId { index: b as u32, generation: (b >> 32) as u16 };
+                Self::ClearToSend { request: request()?, reply_to, len: a, short_frames }
             }
-            kind::HELP => Self::Help {
-                ticket: ticket()?,
+            kind::WRITE_REQUEST => Self::WriteRequest {
+                request: request()?,
                 offset: a,
                 len: b,
                 window: window(body)?.ok_or(MALFORMED)?,
             },
-            kind::DATA => Self::Data { ticket: ticket()? },
-            kind::DONE => Self::Done { ticket: ticket()?, outcome: error(b)?.map_or(Ok(a), Err) },
+            kind::DATA => Self::Data { request: request()? },
+            kind::DONE => Self::Done { request: request()?, outcome: error(b)?.map_or(Ok(a), Err) },
             kind::GRANT => Self::Grant(total),
-            kind::STARVED => Self::Starved(total),
-            kind::PROBE => Self::Probe(Serial(medium)),
-            kind::PROBED => {
-                let fault =
-                    |error| Fault { error, first: Serial(a as u32), last: Serial(b as u32) };
-                Self::Probed(Serial(medium), error(flags.into())?.map(fault))
+            kind::CREDIT_REQUEST => Self::CreditRequest(total),
+            kind::FLUSH_REQUEST => Self::FlushRequest(Serial(medium)),
+            kind::FLUSH_ACK => {
+                let failure =
+                    |error| FlushError { error, first: Serial(a as u32), last: Serial(b as u32) };
+                Self::FlushAck(Serial(medium), error(flags.into())?.map(failure))
             }
-            kind::PUT => Self::Put { spot, epoch: Serial(medium) },
-            kind::NOTICE => Self::Notice(active_label(small, flags, [a, b]).ok_or(MALFORMED)?),
+            kind::PUT => Self::Put { address, epoch: Serial(medium) },
+            kind::PUT_NOTIFICATION => {
+                Self::PutNotification(active_header(small, flags, [a, b]).ok_or(MALFORMED)?)
+            }
             kind::GET => {
-                Self::Get { ticket: ticket()?, spot, len: words::<1>(body)?[0], in_pieces }
+                Self::Get { request: request()?, address, len: words::<1>(body)?[0], short_frames }
             }
-            kind::ATOMIC => atomic(fields, spot, body)?,
+            kind::ATOMIC => atomic(fields, address, body)?,
             kind::ATTACH => Self::Attach { slot: flags, region: a },
             kind::ATTACHED => {
                 let access = Access::from_bits_truncate(small as u8);
@@ -197,33 +194,35 @@ impl Frame {
                     grant: window(body)?.map(|window| (window, a, access)),
                 }
             }
-            kind::RECALL => Self::Recall { slot: flags },
+            kind::DETACH_REQUEST => Self::DetachRequest { slot: flags },
             kind::DETACHED => Self::Detached { slot: flags },
             _ => return Err(Error::Protocol("a frame is of an unknown kind")),
         })
     }
 }
 
-fn announcement(fields: Fields, label_words: [u64; 2], body: &[u8]) -> Result<Frame, Error> {
+fn announcement(fields: Fields, message_words: [u64; 2], body: &[u8]) -> Result<Frame, Error> {
     let (fixed, rest) = body.split_at_checked(16).ok_or(MALFORMED)?;
     let [len, active] = words(fixed)?;
     let space = if fields.kind == kind::ANNOUNCE { 0 } else { (active >> 24) as u8 };
-    let label = match fields.has(flag::ACTIVE) {
-        true => active_label(active as u16, (active >> 16) as u8, label_words).ok_or(MALFORMED)?,
-        false => Label { words: label_words, space, active: None },
+    let message = match fields.has(flag::ACTIVE) {
+        true => {
+            active_header(active as u16, (active >> 16) as u8, message_words).ok_or(MALFORMED)?
+        }
+        false => MessageHeader { words: message_words, space, active: None },
     };
-    Ok(match fields.has(flag::FOLLOWS) {
-        true => Frame::Begin { label, len, ticket: fields.ticket() },
-        false => Frame::Offer {
-            label,
+    Ok(match fields.has(flag::EAGER) {
+        true => Frame::BeginFragments { message, len, request: fields.request() },
+        false => Frame::RendezvousRequest {
+            message,
             len,
-            ticket: fields.ticket().ok_or(MALFORMED)?,
+            request: fields.request().ok_or(MALFORMED)?,
             window: window(rest)?,
         },
     })
 }
 
-fn atomic(fields: Fields, spot: Spot, body: &[u8]) -> Result<Frame, Error> {
+fn atomic(fields: Fields, address: RemoteAddress, body: &[u8]) -> Result<Frame, Error> {
     let [operand, expected, epoch] = words(body)?;
     let operation = match fields.flags & 7 {
         0 => Atomic::Add(operand),
@@ -234,6 +233,6 @@ fn atomic(fields: Fields, spot: Spot, body: &[u8]) -> Result<Frame, Error> {
         5 => Atomic::CompareSwap { expected, new: operand },
         _ => return Err(MALFORMED),
     };
-    let update = Update { operation, wide: fields.has(flag::WIDE) };
-    Ok(Frame::Atomic { ticket: fields.ticket(), spot, update, epoch: Serial(epoch as u32) })
+    let atomic = SizedAtomic { operation, wide: fields.has(flag::WIDE) };
+    Ok(Frame::Atomic { request: fields.request(), address, atomic, epoch: Serial(epoch as u32) })
 }

@@ -7,7 +7,7 @@ use super::*;
 /// The words of a control frame's body, little-endian. They fit the smallest frame.
 pub(crate) type Words = ArrayVec<u64, 5>;
 
-#[inline(always)]
+#[inline]
 fn header(kind: u8, flags: u8, small: u16, medium: u32, [a, b]: [u64; 2]) -> Header {
     Header([
         u64::from(kind) | u64::from(flags) << 8 | u64::from(small) << 16 | u64::from(medium) << 32,
@@ -16,13 +16,13 @@ fn header(kind: u8, flags: u8, small: u16, medium: u32, [a, b]: [u64; 2]) -> Hea
     ])
 }
 
-#[inline(always)]
-fn ticketed(kind: u8, flags: u8, ticket: Option<Ticket>, words: [u64; 2]) -> Header {
-    let Ticket { index, generation } = ticket.unwrap_or_default();
-    header(kind, flags | when(ticket.is_some(), flag::TICKET), generation, index, words)
+#[inline]
+fn with_request(kind: u8, flags: u8, request: Option<WireRequestId>, words: [u64; 2]) -> Header {
+    let WireRequestId { index, generation } = request.unwrap_or_default();
+    header(kind, flags | when(request.is_some(), flag::REQUEST), generation, index, words)
 }
 
-#[inline(always)]
+#[inline]
 fn when(condition: bool, flag: u8) -> u8 {
     if condition { flag } else { 0 }
 }
@@ -32,8 +32,9 @@ fn code(error: Error) -> u8 {
     CODES.iter().position(|&known| known == error).unwrap_or(CODES.len() - 1) as u8 + 1
 }
 
-fn terms_header(kind: u8, version: u8, terms: Terms, from: u64) -> Header {
-    let Terms { credit: Credit { messages, blocks }, reply_slots, lent_bytes, grows } = terms;
+fn limits_header(kind: u8, version: u8, limits: ReceiveLimits, from: u64) -> Header {
+    let ReceiveLimits { credit: Credit { messages, blocks }, reply_slots, lent_bytes, grows } =
+        limits;
     let room = u64::from(messages) | u64::from(blocks) << 24 | u64::from(reply_slots) << 48;
     header(kind, version, grows.into(), lent_bytes, [from, room])
 }
@@ -42,31 +43,37 @@ fn versions((oldest, newest): (u8, u8)) -> u32 {
     u32::from(oldest) | u32::from(newest) << 8
 }
 
-impl Label {
+impl MessageHeader {
     /// The header of a whole message.
-    #[inline(always)]
-    pub fn header(self, ticket: Option<Ticket>) -> Header {
+    #[inline]
+    pub fn frame_header(self, request: Option<WireRequestId>) -> Header {
         match self.active {
-            None if self.space == 0 => ticketed(kind::TAGGED, 0, ticket, self.words),
+            None if self.space == 0 => with_request(kind::TAGGED, 0, request, self.words),
             None => {
-                let Ticket { index, generation } = ticket.unwrap_or_default();
-                let kind = ticket.map_or(kind::TAGGED_IN_SPACE, |_| kind::SYNCHRONOUS_IN_SPACE);
+                let WireRequestId { index, generation } = request.unwrap_or_default();
+                let kind = request.map_or(kind::TAGGED_IN_SPACE, |_| kind::SYNCHRONOUS_IN_SPACE);
                 header(kind, self.space, generation, index, self.words)
             }
             Some((id, header_len)) => header(kind::ACTIVE, header_len, id, 0, self.words),
         }
     }
 
-    fn announcement(self, flags: u8, ticket: Option<Ticket>, len: u64, body: &mut Words) -> Header {
+    fn announcement(
+        self,
+        flags: u8,
+        request: Option<WireRequestId>,
+        len: u64,
+        body: &mut Words,
+    ) -> Header {
         let (id, header_len) = self.active.unwrap_or_default();
         body.extend([
             len,
             u64::from(id) | u64::from(header_len) << 16 | u64::from(self.space) << 24,
         ]);
-        ticketed(
+        with_request(
             if self.space == 0 { kind::ANNOUNCE } else { kind::ANNOUNCE_IN_SPACE },
             flags | when(self.active.is_some(), flag::ACTIVE),
-            ticket,
+            request,
             self.words,
         )
     }
@@ -109,67 +116,67 @@ impl Frame {
                 };
                 header(kind::REJECT, code, MAGIC, versions(range), [0, 0])
             }
-            Self::Welcome { version, from, terms } => {
-                terms_header(kind::WELCOME, version, terms, from.0)
+            Self::Welcome { version, from, limits } => {
+                limits_header(kind::WELCOME, version, limits, from.0)
             }
-            Self::Ready(terms) => terms_header(kind::READY, 0, terms, 0),
+            Self::Ready(limits) => limits_header(kind::READY, 0, limits, 0),
             Self::Close => bare(kind::CLOSE, 0, 0),
-            Self::Message { label, ticket } => label.header(ticket),
-            Self::Begin { label, len, ticket } => {
-                label.announcement(flag::FOLLOWS, ticket, len, body)
+            Self::Message { message, request } => message.frame_header(request),
+            Self::BeginFragments { message, len, request } => {
+                message.announcement(flag::EAGER, request, len, body)
             }
-            Self::More => bare(kind::MORE, 0, 0),
-            Self::Abandon => bare(kind::ABANDON, 0, 0),
-            Self::Offer { label, len, ticket, window } => {
-                let header = label.announcement(0, Some(ticket), len, body);
+            Self::Fragment => bare(kind::FRAGMENT, 0, 0),
+            Self::AbortFragments => bare(kind::ABORT_FRAGMENTS, 0, 0),
+            Self::RendezvousRequest { message, len, request, window } => {
+                let header = message.announcement(0, Some(request), len, body);
                 body.extend(window.into_iter().flat_map(Window::words));
                 header
             }
-            Self::Pull { ticket, reply_to, len, in_pieces } => {
+            Self::ClearToSend { request, reply_to, len, short_frames } => {
                 let reply_to = u64::from(reply_to.index) | u64::from(reply_to.generation) << 32;
-                ticketed(
-                    kind::PULL,
-                    when(in_pieces, flag::IN_PIECES),
-                    Some(ticket),
+                with_request(
+                    kind::CLEAR_TO_SEND,
+                    when(short_frames, flag::SHORT_FRAMES),
+                    Some(request),
                     [len, reply_to],
                 )
             }
-            Self::Help { ticket, offset, len, window } => {
+            Self::WriteRequest { request, offset, len, window } => {
                 body.extend(window.words());
-                ticketed(kind::HELP, 0, Some(ticket), [offset, len])
+                with_request(kind::WRITE_REQUEST, 0, Some(request), [offset, len])
             }
-            Self::Data { ticket } => ticketed(kind::DATA, 0, Some(ticket), [0, 0]),
-            Self::Done { ticket, outcome } => ticketed(
+            Self::Data { request } => with_request(kind::DATA, 0, Some(request), [0, 0]),
+            Self::Done { request, outcome } => with_request(
                 kind::DONE,
                 0,
-                Some(ticket),
+                Some(request),
                 [outcome.unwrap_or(0), outcome.err().map_or(0, code).into()],
             ),
             Self::Grant(granted) => total(kind::GRANT, granted),
-            Self::Starved(seen) => total(kind::STARVED, seen),
-            Self::Probe(serial) => bare(kind::PROBE, 0, serial.0),
-            Self::Probed(serial, None) => bare(kind::PROBED, 0, serial.0),
-            Self::Probed(serial, Some(Fault { error, first, last })) => {
-                header(kind::PROBED, code(error), 0, serial.0, [first.0.into(), last.0.into()])
+            Self::CreditRequest(seen) => total(kind::CREDIT_REQUEST, seen),
+            Self::FlushRequest(serial) => bare(kind::FLUSH_REQUEST, 0, serial.0),
+            Self::FlushAck(serial, None) => bare(kind::FLUSH_ACK, 0, serial.0),
+            Self::FlushAck(serial, Some(FlushError { error, first, last })) => {
+                header(kind::FLUSH_ACK, code(error), 0, serial.0, [first.0.into(), last.0.into()])
             }
-            Self::Put { spot, epoch } => {
-                header(kind::PUT, 0, 0, epoch.0, [spot.region, spot.offset])
+            Self::Put { address, epoch } => {
+                header(kind::PUT, 0, 0, epoch.0, [address.region, address.offset])
             }
-            Self::Notice(label) => {
-                let (id, header_len) = label.active.unwrap_or_default();
-                header(kind::NOTICE, header_len, id, 0, label.words)
+            Self::PutNotification(message) => {
+                let (id, header_len) = message.active.unwrap_or_default();
+                header(kind::PUT_NOTIFICATION, header_len, id, 0, message.words)
             }
-            Self::Get { ticket, spot, len, in_pieces } => {
+            Self::Get { request, address, len, short_frames } => {
                 body.push(len);
-                ticketed(
+                with_request(
                     kind::GET,
-                    when(in_pieces, flag::IN_PIECES),
-                    Some(ticket),
-                    [spot.region, spot.offset],
+                    when(short_frames, flag::SHORT_FRAMES),
+                    Some(request),
+                    [address.region, address.offset],
                 )
             }
-            Self::Atomic { ticket, spot, update, epoch } => {
-                let (number, operand, expected) = match update.operation {
+            Self::Atomic { request, address, atomic, epoch } => {
+                let (number, operand, expected) = match atomic.operation {
                     Atomic::Add(operand) => (0, operand, 0),
                     Atomic::And(operand) => (1, operand, 0),
                     Atomic::Or(operand) => (2, operand, 0),
@@ -178,11 +185,11 @@ impl Frame {
                     Atomic::CompareSwap { expected, new } => (5, new, expected),
                 };
                 body.extend([operand, expected, epoch.0.into()]);
-                ticketed(
+                with_request(
                     kind::ATOMIC,
-                    number | when(update.wide, flag::WIDE),
-                    ticket,
-                    [spot.region, spot.offset],
+                    number | when(atomic.wide, flag::WIDE),
+                    request,
+                    [address.region, address.offset],
                 )
             }
             Self::Attach { slot, region } => header(kind::ATTACH, slot, 0, 0, [region, 0]),
@@ -191,7 +198,7 @@ impl Frame {
                 body.extend(window.words());
                 header(kind::ATTACHED, slot, access.bits().into(), 0, [len, 0])
             }
-            Self::Recall { slot } => header(kind::RECALL, slot, 0, 0, [0, 0]),
+            Self::DetachRequest { slot } => header(kind::DETACH_REQUEST, slot, 0, 0, [0, 0]),
             Self::Detached { slot } => header(kind::DETACHED, slot, 0, 0, [0, 0]),
         }
     }

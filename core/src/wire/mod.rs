@@ -3,16 +3,17 @@
 //! A header's first word holds, from its low end: the kind (8 bits), flags (8), a small field (16)
 //! and a medium one (32). The other two words, and the words of a body, depend on the kind.
 
+mod credit;
 mod decode;
 mod encode;
 #[cfg(test)]
 mod tests;
 
-use crate::{
-    Access, Atomic, Error, WorkerId,
-    credit::Credit,
-    memory::Handle,
-    transport::{Header, Window},
+pub(crate) use credit::{Credit, ReceiveLimits};
+
+use crate::types::{
+    Access, Atomic, Error, Handle, Header, MessageHeader, RemoteAddress, SizedAtomic, Window,
+    WorkerId,
 };
 
 /// The range of wire versions that this worker speaks.
@@ -29,43 +30,44 @@ mod kind {
     pub const TAGGED: u8 = 6;
     pub const ACTIVE: u8 = 7;
     pub const ANNOUNCE: u8 = 8;
-    pub const MORE: u8 = 9;
-    pub const ABANDON: u8 = 10;
-    pub const PULL: u8 = 11;
-    pub const HELP: u8 = 12;
+    pub const FRAGMENT: u8 = 9;
+    pub const ABORT_FRAGMENTS: u8 = 10;
+    pub const CLEAR_TO_SEND: u8 = 11;
+    pub const WRITE_REQUEST: u8 = 12;
     pub const DATA: u8 = 13;
     pub const DONE: u8 = 14;
     pub const GRANT: u8 = 15;
-    pub const STARVED: u8 = 16;
-    pub const PROBE: u8 = 17;
-    pub const PROBED: u8 = 18;
+    pub const CREDIT_REQUEST: u8 = 16;
+    pub const FLUSH_REQUEST: u8 = 17;
+    pub const FLUSH_ACK: u8 = 18;
     pub const PUT: u8 = 19;
-    pub const NOTICE: u8 = 20;
+    pub const PUT_NOTIFICATION: u8 = 20;
     pub const GET: u8 = 21;
     pub const ATOMIC: u8 = 22;
     pub const ATTACH: u8 = 23;
     pub const ATTACHED: u8 = 24;
-    pub const RECALL: u8 = 25;
+    pub const DETACH_REQUEST: u8 = 25;
     pub const DETACHED: u8 = 26;
     // Other tag spaces than 0 have kinds of their own, so that a peer without them reports an error.
     pub const TAGGED_IN_SPACE: u8 = 27;
     pub const SYNCHRONOUS_IN_SPACE: u8 = 28;
     pub const ANNOUNCE_IN_SPACE: u8 = 29;
 
+    #[rustfmt::skip]
     pub const NAMES: [&str; 30] = [
         "unknown", "hello", "reject", "welcome", "ready", "close", "tagged", "active", "announce",
-        "more", "abandon", "pull", "help", "data", "done", "grant", "starved", "probe", "probed",
-        "put", "notice", "get", "atomic", "attach", "attached", "recall", "detached", "tagged",
-        "tagged", "announce",
+        "fragment", "abort", "clear to send", "write request", "data", "done", "grant",
+        "credit request", "flush request", "flush ack", "put", "put notification", "get", "atomic",
+        "attach", "attached", "detach request", "detached", "tagged", "tagged", "announce",
     ];
 }
 
 mod flag {
     /// The sender's request waits for an answer.
-    pub const TICKET: u8 = 0x80;
-    pub const FOLLOWS: u8 = 0x40;
+    pub const REQUEST: u8 = 0x80;
+    pub const EAGER: u8 = 0x40;
     pub const ACTIVE: u8 = 0x20;
-    pub const IN_PIECES: u8 = 0x10;
+    pub const SHORT_FRAMES: u8 = 0x10;
     pub const WIDE: u8 = 0x08;
 }
 
@@ -90,12 +92,18 @@ const CODES: [Error; 10] = [
 
 /// How a peer names one of our requests: its index, and the low half of its generation.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Ticket {
-    pub index: u32,
+pub(crate) struct WireRequestId {
+    index: u32,
     generation: u16,
 }
 
-impl From<Handle> for Ticket {
+impl WireRequestId {
+    pub fn index(self) -> u32 {
+        self.index
+    }
+}
+
+impl From<Handle> for WireRequestId {
     #[inline]
     fn from(handle: Handle) -> Self {
         Self { index: handle.index(), generation: handle.generation() as u16 }
@@ -127,30 +135,9 @@ impl Serial {
     }
 }
 
-/// What a message carries besides its data.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Label {
-    /// A tag and its extra bits, or an active message's header.
-    pub words: [u64; 2],
-    /// A tagged message's tag space.
-    pub space: u8,
-    /// An active message's id, and the length of its header.
-    pub active: Option<(u16, u8)>,
-}
-
-/// What a worker promises to take from a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Terms {
-    pub credit: Credit,
-    pub reply_slots: u16,
-    pub lent_bytes: u32,
-    /// Its store grows, so a sender that lacks credit waits for more instead of announcing.
-    pub grows: bool,
-}
-
 /// The first error among operations from epoch `first` to `last`. A flush ends an epoch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Fault {
+pub(crate) struct FlushError {
     pub error: Error,
     pub first: Serial,
     pub last: Serial,
@@ -162,20 +149,6 @@ pub(crate) enum Rejection {
     Error(Error),
     /// Both sides connected at once, and the other link is the one to keep.
     Crossed,
-}
-
-/// A position in a region, which the peer names by its handle.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Spot {
-    pub region: u64,
-    pub offset: u64,
-}
-
-/// An atomic of either width.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Update {
-    pub operation: Atomic,
-    pub wide: bool,
 }
 
 /// A frame, without any data or private data in its body.
@@ -190,75 +163,75 @@ pub(crate) enum Frame {
     Welcome {
         version: u8,
         from: WorkerId,
-        terms: Terms,
+        limits: ReceiveLimits,
     },
-    Ready(Terms),
+    Ready(ReceiveLimits),
     Close,
-    /// A whole message. Only a tagged one can have a ticket.
+    /// A whole message. Only a tagged one can name a request, which makes it synchronous.
     Message {
-        label: Label,
-        ticket: Option<Ticket>,
+        message: MessageHeader,
+        request: Option<WireRequestId>,
     },
-    /// A message whose data follows unasked, in `More` frames.
-    Begin {
-        label: Label,
+    /// An eager message whose data follows, in `Fragment` frames.
+    BeginFragments {
+        message: MessageHeader,
         len: u64,
-        ticket: Option<Ticket>,
+        request: Option<WireRequestId>,
     },
-    More,
+    Fragment,
     /// The sender cannot pack the rest of what it began.
-    Abandon,
+    AbortFragments,
     /// A message whose data stays with the sender.
-    Offer {
-        label: Label,
+    RendezvousRequest {
+        message: MessageHeader,
         len: u64,
-        ticket: Ticket,
+        request: WireRequestId,
         window: Option<Window>,
     },
-    /// Asks for the first `len` bytes of an offer; `in_pieces`, for frames that can be lent.
-    Pull {
-        ticket: Ticket,
-        reply_to: Ticket,
+    /// Asks for the first `len` bytes of a rendezvous; with `short_frames`, in frames that arrive whole.
+    ClearToSend {
+        request: WireRequestId,
+        reply_to: WireRequestId,
         len: u64,
-        in_pieces: bool,
+        short_frames: bool,
     },
-    /// Invites the sender to write a range of its offer.
-    Help {
-        ticket: Ticket,
+    /// Asks the sender of a rendezvous to write a range of its data.
+    WriteRequest {
+        request: WireRequestId,
         offset: u64,
         len: u64,
         window: Window,
     },
-    /// The next part of what a `Pull` or a `Get` asked for.
+    /// The next part of what a `ClearToSend` or a `Get` asked for.
     Data {
-        ticket: Ticket,
+        request: WireRequestId,
     },
     Done {
-        ticket: Ticket,
+        request: WireRequestId,
         outcome: Result<u64, Error>,
     },
     Grant(Credit),
     /// The sender lacks credit, even after the grant with this total.
-    Starved(Credit),
-    Probe(Serial),
-    /// Everything before that probe has been done, with these errors.
-    Probed(Serial, Option<Fault>),
+    CreditRequest(Credit),
+    FlushRequest(Serial),
+    /// Everything before that request has been done, with these errors.
+    FlushAck(Serial, Option<FlushError>),
     Put {
-        spot: Spot,
+        address: RemoteAddress,
         epoch: Serial,
     },
     /// An empty active message, which is dropped if the `Put` before it failed.
-    Notice(Label),
+    PutNotification(MessageHeader),
     Get {
-        ticket: Ticket,
-        spot: Spot,
+        request: WireRequestId,
+        address: RemoteAddress,
         len: u64,
-        in_pieces: bool,
+        short_frames: bool,
     },
     Atomic {
-        ticket: Option<Ticket>,
-        spot: Spot,
-        update: Update,
+        request: Option<WireRequestId>,
+        address: RemoteAddress,
+        atomic: SizedAtomic,
         epoch: Serial,
     },
     Attach {
@@ -269,7 +242,7 @@ pub(crate) enum Frame {
         slot: u8,
         grant: Option<(Window, u64, Access)>,
     },
-    Recall {
+    DetachRequest {
         slot: u8,
     },
     Detached {

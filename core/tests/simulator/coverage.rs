@@ -13,16 +13,17 @@ singleton!(Counts);
 /// Each subject, and those of its details that a thousand seeds reach many times.
 const USUAL: &[(&str, &str)] = &[
     ("arbiter", "remove, next group, reschedule, deschedule, stop"),
-    ("end of close", "flushing, flushed, told"),
+    ("end of close", "flushing, flushed, sent"),
     ("event", "connected, writable, stalled, closed, lost, timeout"),
     ("event", "rejected, unreachable, wrong worker, peer full"),
-    ("failure expecting", "nothing, match, fetch, data, word"),
-    ("failure in phase", "message, fragments, stream, copy, pull"),
+    ("failure awaiting", "nothing, match, receiver, data, word"),
+    ("failure in phase", "message, fragments, rendezvous data, rendezvous read, clear to send"),
     ("failure in phase", "put, notify, get, atomic, fence, flush"),
-    ("failure in state", "dialing, requested, asking, welcomed, open"),
-    ("frame", "hello, reject, welcome, ready, close, tagged, active, announce, more, pull, help"),
-    ("frame", "data, done, grant, starved, probe, probed, put, notice, get, atomic"),
-    ("frame", "attach, attached, recall, detached"),
+    ("failure in state", "connecting, awaiting welcome, awaiting verdict, awaiting ready, open"),
+    ("frame", "hello, reject, welcome, ready, close, tagged, active, announce, fragment"),
+    ("frame", "clear to send, write request, credit request, flush request, flush ack"),
+    ("frame", "data, done, grant, put, put notification, get, atomic"),
+    ("frame", "attach, attached, detach request, detached"),
     ("host", "asleep, out of memory"),
     ("panic", "handler, scope"),
     ("refusal", "link, transport"),
@@ -31,16 +32,17 @@ const USUAL: &[(&str, &str)] = &[
     ("revocation", "busy"),
     ("scope", "forced a close"),
     ("stall", "credit, store grew, reply slots, gathered reply"),
-    ("stall", "attaching, fence, fenced lane, notification"),
-    ("wireup", "redial, crossed and kept, crossed and yielded, stranger evicted, stranger expired"),
+    ("stall", "attaching, fence, frames before a fence, notification"),
+    ("wireup", "retry, crossed and kept, crossed and yielded"),
+    ("wireup", "silent caller dropped, silent caller expired"),
 ];
 
 /// Those that a thousand seeds may miss by chance, and a hundred thousand may not.
 const RAREST: &[(&str, &str)] = &[
     ("failure", "peer is writing, region is filling"),
-    ("failure in phase", "passive, assist, abandon"),
-    ("failure in state", "confirming"),
-    ("frame", "abandon"),
+    ("failure in phase", "passive, rendezvous write, abort"),
+    ("failure in state", "sending ready"),
+    ("frame", "abort"),
     ("stall", "reads in flight"),
 ];
 

@@ -69,6 +69,8 @@ impl Builder {
         /// Whether the store, the requests and the regions grow when full, instead of stalling the
         /// peer or refusing the call. Growing maps memory on the data path. Default: no.
         grows: bool => config.grows;
+        /// The most memory that they take by growing, in all. Default: 1 GiB.
+        max_growth_bytes: usize => config.max_growth_bytes;
         /// Whether the worker has a descriptor, and sleeps while it waits. Peers on this host then
         /// pay a fence for each frame that they send it. Default: no.
         may_sleep: bool => config.may_sleep;

@@ -37,6 +37,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     lent_bytes: size,
     posts: size,
     grows: switch,
+    max_growth_bytes: size,
     may_sleep: switch,
     housekeeping: optional(duration),
     greeting_timeout: duration,

@@ -11,7 +11,9 @@ use std::{process, slice};
 
 use spinwire_core::transport::Transport;
 use spinwire_core::{Config, Error, Host, Memory, Trace};
-use spinwire_linux::{Epoll, EventFd, Interest, Mapping, TimerFd, monotonic_ns, wait_readable};
+use spinwire_linux::{
+    Epoll, EventFd, Interest, Mapping, TimerFd, coarse_time, monotonic_ns, wait_readable,
+};
 
 use super::ownership::{Outcome, Ownership};
 use super::waker::{NO_OWNER, Waker, WakerState};
@@ -40,6 +42,10 @@ struct Linux {
 impl Host for Linux {
     fn now_ns(&mut self) -> u64 {
         monotonic_ns()
+    }
+
+    fn coarse_time(&mut self) -> u64 {
+        coarse_time()
     }
 
     fn more_memory(&mut self, bytes: usize) -> Result<Memory, Error> {

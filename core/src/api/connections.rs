@@ -1,0 +1,126 @@
+//! Connecting, listening and closing.
+
+use core::time::Duration;
+
+use crate::{
+    progress::Context,
+    protocol::close::status_after_end,
+    state::endpoint::State,
+    transport::Transport,
+    types::{Address, Buffer, Completion, Connect, Endpoint, Error, Listener, Posted},
+};
+
+impl<T: Transport> Context<T> {
+    /// What a peer needs to connect to this worker. Whoever has it may connect.
+    pub fn address(&self) -> Address {
+        let (id, secret) = (self.config.worker_id(), self.config.secret());
+        Address { id, secret, routes: self.transport.routes() }
+    }
+
+    /// Connects to the worker at `address`, and returns at once.
+    ///
+    /// Sends that queue may follow immediately. [`Connected`](crate::EventKind::Connected) or
+    /// [`Failed`](crate::EventKind::Failed) follows as an event. Connecting again, or from both
+    /// sides at once, gives the same endpoint.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let text = worker.address().to_string();
+    /// assert_eq!(worker.connect(&text.parse()?)?, peer);
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
+    pub fn connect(&mut self, address: &Address) -> Result<Endpoint, Error> {
+        self.connect_with(Connect::address(address))
+    }
+
+    /// Like [`connect`](Self::connect), to a listener or with options.
+    ///
+    /// A listener's worker is unknown until it answers, so only connecting to the same name again
+    /// gives the same endpoint. Connecting again with other private data gives another one.
+    pub fn connect_with(&mut self, connect: Connect<T::Name>) -> Result<Endpoint, Error> {
+        self.start_connect(connect)
+    }
+
+    /// Takes requests to connect under `name`, and shows each to the handler.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let name = format!("orders-{}", std::process::id()).parse()?;
+    /// let listener = worker.listen(&name)?;
+    /// assert_eq!(worker.listener_name(listener)?, name);
+    ///
+    /// let mut client = Worker::new()?;
+    /// client.connect_with(Connect::listener(name).retry_for(patience))?;
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
+    pub fn listen(&mut self, name: &T::Name) -> Result<Listener, Error> {
+        self.listeners.open(|number| self.transport.listen(number, name))
+    }
+
+    /// The name under which a listener is bound, which has the real port if it was given port 0.
+    pub fn listener_name(&self, listener: Listener) -> Result<T::Name, Error> {
+        self.listeners.name(listener)
+    }
+
+    /// Stops a listener. The endpoints that came through it go on.
+    pub fn stop_listening(&mut self, listener: Listener) -> Result<(), Error> {
+        self.listeners.close(listener).map(|number| self.transport.unlisten(number))
+    }
+
+    /// Flushes, tells the peer, and releases the endpoint. Success means that the peer can receive
+    /// everything that was sent; otherwise it completes with an error within `timeout`, and what
+    /// is still on this host is discarded.
+    ///
+    /// From now on the endpoint takes no operation and gives no event, and its messages are
+    /// discarded, whether they are stored or still to come.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let closing = worker.close(peer, patience)?;
+    /// worker.wait_for(&mut Hold, closing, Duration::MAX)?.checked()?;
+    /// assert!(worker.endpoint_info(peer).is_err());
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
+    pub fn close(&mut self, peer: Endpoint, timeout: Duration) -> Result<Posted, Error> {
+        if let State::Ended(error) = self.endpoints.get(peer)?.state() {
+            let status = status_after_end(&self.protocols[peer.index() as usize].flushes, error);
+            self.release_endpoint(peer.index());
+            let completion = Completion::immediate(peer, 0, Buffer::empty());
+            return Ok(Posted::Done(Completion { status, ..completion }));
+        }
+        self.endpoints.usable(peer)?;
+        // The pool keeps a request for each endpoint's close, beyond the limit.
+        if !self.requests.has_free(1) {
+            self.reserve_requests(None, 1)?;
+        }
+        let handle = self.start_close(peer, timeout);
+        Ok(self.posted(handle))
+    }
+
+    /// Releases an endpoint at once, with its stored messages. Do this once it has failed or closed.
+    ///
+    /// If it is still connected, this is a forced close: what is outstanding completes with
+    /// [`Error::Cancelled`], and the peer sees a failure.
+    pub fn release(&mut self, peer: Endpoint) -> Result<(), Error> {
+        self.endpoints.get(peer)?;
+        self.release_endpoint(peer.index());
+        Ok(())
+    }
+
+    /// Cancels every queued operation of which nothing has left, in order, and says how many.
+    pub fn purge(&mut self, peer: Endpoint) -> Result<usize, Error> {
+        self.endpoints.get(peer)?;
+        Ok(self.cancel_queued(peer))
+    }
+
+    /// Attaches a number that comes back with each of the endpoint's messages and events.
+    pub fn set_endpoint_data(&mut self, peer: Endpoint, user_data: u64) -> Result<(), Error> {
+        self.endpoints.get_mut(peer).map(|entry| entry.set_user_data(user_data))
+    }
+
+    /// What [`set_endpoint_data`](Self::set_endpoint_data) attached, or zero.
+    #[inline]
+    pub fn endpoint_data(&self, peer: Endpoint) -> Result<u64, Error> {
+        self.endpoints.get(peer).map(|entry| entry.user_data())
+    }
+}

@@ -1,0 +1,102 @@
+//! The owner's side of a region: registration, local access and deregistration.
+
+use crate::{
+    progress::Context,
+    protocol::rma::target::apply_atomic,
+    transport::Transport,
+    types::{Access, Atomic, Buffer, Error, Key, Posted, Refused, Region, RemoteAddress, Word},
+};
+
+impl<T: Transport> Context<T> {
+    /// Opens a buffer to peers that have its [`key`](Self::key), with these rights. For atomics it
+    /// must be 8-byte aligned.
+    ///
+    /// Peers reach ordinary memory on the same host only while this worker makes progress.
+    /// Shareable memory needs that only for each peer's first operation.
+    pub fn register(&mut self, buffer: Buffer, access: Access) -> Result<Region, Refused> {
+        self.register_region(None, buffer, access)
+    }
+
+    /// Like [`register`](Self::register), under a number of the owner's choice, from which a peer
+    /// makes the key with [`Key::numbered`]. The number is free again once the region is deregistered.
+    pub fn register_as(
+        &mut self,
+        number: u64,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<Region, Refused> {
+        self.register_region(Some(number), buffer, access)
+    }
+
+    fn register_region(
+        &mut self,
+        number: Option<u64>,
+        buffer: Buffer,
+        access: Access,
+    ) -> Result<Region, Refused> {
+        let is_aligned = buffer.raw().cast::<u8>().addr().get().is_multiple_of(8);
+        let checked = if number.is_some_and(|number| self.regions.lookup(number).is_some()) {
+            Err(Error::Invalid("another region has that number"))
+        } else if access.intersects(Access::ATOMIC) && !is_aligned {
+            Err(Error::Misaligned)
+        } else if self.config.grows {
+            self.regions.make_room(&mut self.environment)
+        } else {
+            Ok(())
+        };
+        match checked {
+            Ok(()) => self.regions.register(&mut self.transport, buffer, access, number),
+            Err(error) => Err(Refused { error, buffer }),
+        }
+    }
+
+    /// What a peer needs to reach a region.
+    pub fn key(&self, region: Region) -> Result<Key, Error> {
+        let entry = self.regions.get(region)?;
+        Ok(Key {
+            owner: self.config.worker_id(),
+            region: self.regions.name(region)?,
+            len: entry.span().raw().len() as u64,
+            access: entry.access(),
+        })
+    }
+
+    /// Ends a region. Its keys are stale at once, and its buffer comes back when every peer that
+    /// has it attached has let go or died.
+    pub fn deregister(&mut self, region: Region) -> Result<Posted, Error> {
+        self.regions.get(region)?;
+        self.reserve_requests(None, 1)?;
+        let handle = self.start_deregistration(region.index());
+        Ok(self.posted(handle))
+    }
+
+    /// Copies out of a region. An aligned 8-byte word is read whole, so it can be polled.
+    #[inline]
+    pub fn read_region(&self, region: Region, offset: u64, out: &mut [u8]) -> Result<(), Error> {
+        self.regions.get(region)?.span().part(offset, out.len()).map(|span| span.read(out))
+    }
+
+    /// Copies into a region, whatever its rights.
+    #[inline]
+    pub fn write_region(&mut self, region: Region, offset: u64, bytes: &[u8]) -> Result<(), Error> {
+        self.regions.get(region)?.span().part(offset, bytes.len()).map(|span| span.write(bytes))
+    }
+
+    /// Does one of the atomics that a region was registered for, atomically with those of its
+    /// peers, and returns the word's earlier value.
+    pub fn update_region<W: Word>(
+        &mut self,
+        region: Region,
+        offset: u64,
+        atomic: Atomic<W>,
+    ) -> Result<u64, Error> {
+        let address = RemoteAddress { region: self.regions.name(region)?, offset };
+        apply_atomic(&mut self.transport, &self.regions, address, atomic.into())
+    }
+
+    /// Lends a region that no peer has the right to change.
+    pub fn region_bytes(&self, region: Region) -> Result<&[u8], Error> {
+        let bytes = self.regions.get(region)?.bytes();
+        bytes.ok_or(Error::Invalid("peers can write this region, so copy out of it instead"))
+    }
+}

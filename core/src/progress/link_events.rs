@@ -1,0 +1,69 @@
+//! Takes the transport's events.
+
+use super::Context;
+use crate::{
+    protocol::{RequestState, connection::Owner},
+    state::{EndpointId, links::Role, turns::Senders},
+    transport::Transport,
+    types::{Error, LinkEvent, LinkId, Token},
+};
+
+impl<T: Transport> Context<T> {
+    #[inline(never)]
+    pub(super) fn take_link_event(&mut self, event: LinkEvent) {
+        let link = match event {
+            LinkEvent::Incoming { listener } => return self.on_incoming(listener),
+            LinkEvent::Down(link, error) => return self.on_link_down(link, error),
+            LinkEvent::Up(link)
+            | LinkEvent::Writable(link)
+            | LinkEvent::Filled(link)
+            | LinkEvent::Finished { link, .. } => link,
+        };
+        let Some(endpoint) = self.links.owner(link) else { return self.send_rejection(link) };
+        match event {
+            LinkEvent::Up(_) => self.on_link_up(endpoint),
+            LinkEvent::Filled(_) => self.on_filled(endpoint),
+            LinkEvent::Finished { token, fetched, .. } => {
+                self.on_finished(endpoint, token, fetched)
+            }
+            _ => self.endpoints[endpoint].wake(Senders::all()),
+        }
+        self.settle(endpoint);
+    }
+
+    /// A link has ended, or its peer has said something after which it must.
+    #[cold]
+    pub(super) fn on_link_down(&mut self, link: LinkId, error: Error) {
+        match self.links.role(link) {
+            Role::Owned(endpoint) if self.endpoints[endpoint.index()].is_open() => {
+                self.fail(endpoint.index(), error)
+            }
+            Role::Owned(endpoint) => self.on_wireup_failed(endpoint.index(), error),
+            Role::AwaitingHello(_) | Role::Rejecting(_) => self.close_link(link),
+            Role::Closed => {}
+        }
+    }
+
+    /// The transport is done with the memory of a gathered send, a read, a write or an atomic.
+    fn on_finished(&mut self, endpoint: EndpointId, token: Token, fetched: u64) {
+        match Owner::of(token) {
+            Owner::Reply(record) => {
+                if let Some(reply) = self.store.get_reply_mut(record) {
+                    reply.in_flight -= 1;
+                }
+                self.endpoints[endpoint].wake(Senders::REPLIES);
+            }
+            Owner::Request(request) => {
+                let entry = &mut self.requests[request];
+                if let RequestState::Rma(operation) = &self.states[request] {
+                    operation.on_finished(entry, fetched);
+                }
+                // Its next step may have been waiting for this.
+                if let Some(queue) = entry.queue() {
+                    self.endpoints[endpoint].wake(queue.sender());
+                }
+                self.release_request(request);
+            }
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! One pass of the progress loop.
+
+use super::{Context, Handler};
+use crate::{state::send_queues::Arbiters, transport::Transport};
+
+/// The most frames in a pass, and the most link events. Each transport yields fewer.
+const BUDGET: usize = 256;
+
+impl<T: Transport> Context<T> {
+    /// Does a bounded amount of everything. Returns the amount of work done.
+    #[inline]
+    pub(crate) fn pass(&mut self, handler: &mut (impl Handler<T> + ?Sized)) -> usize {
+        self.keep_time();
+        self.transport.poll(self.clock.now_ns());
+        let mut work = handler.on_pass(self);
+
+        let limit = work + BUDGET;
+        while work < limit {
+            // Asked while no frame is taken, so that a panic in it leaves nothing half done.
+            let holds = handler.holds();
+            let Some(arrival) = self.transport.receive() else { break };
+            work += self.take_frame(arrival, holds, handler);
+        }
+        while work < limit + BUDGET
+            && let Some(event) = self.transport.event()
+        {
+            self.take_link_event(event);
+            work += 1;
+        }
+        if self.queues.is_scheduled() || self.timers.has_ready() {
+            work += self.run_queues_and_tasks();
+        }
+        if !handler.holds() && self.requests.has_completions() {
+            work += self.deliver_completions(handler);
+        }
+        if !handler.holds() && self.endpoints.any_awaits_handler() {
+            work += self.deliver_events(handler);
+        }
+        work
+    }
+
+    #[inline(never)]
+    fn run_queues_and_tasks(&mut self) -> usize {
+        let mut work = 0;
+        for arbiter in self.queues.begin_pass() {
+            work += match arbiter {
+                Arbiters::REPLIES => self.dispatch_replies(),
+                _ => self.dispatch_requests(),
+            };
+        }
+        work += self.run_tasks();
+        self.transport.push();
+        work
+    }
+}

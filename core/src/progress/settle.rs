@@ -1,0 +1,115 @@
+//! Carries out what protocols have marked on an endpoint. Every call, frame, event and step that may
+//! have marked something ends here.
+
+use super::Context;
+use crate::{
+    protocol::credit,
+    state::{
+        EndpointId,
+        endpoint::PendingControl,
+        requests::RequestList,
+        timers::{EndpointTask, Task},
+        turns::Senders,
+    },
+    transport::Transport,
+    types::Refusal,
+};
+
+impl<T: Transport> Context<T> {
+    pub(crate) fn settle(&mut self, endpoint: EndpointId) {
+        if self.endpoints.is_live(endpoint) {
+            self.advance_flushes(endpoint);
+            while self.send_control(endpoint) {
+                self.advance_flushes(endpoint);
+            }
+            self.schedule_close(endpoint);
+            self.wake_senders(endpoint);
+            self.endpoints.queue_for_handler(endpoint);
+        }
+        self.finish_deregistrations();
+    }
+
+    fn advance_flushes(&mut self, endpoint: EndpointId) {
+        while let protocols = &mut self.protocols[endpoint as usize]
+            && let entry = &mut self.endpoints[endpoint]
+            && let Some(flush) =
+                protocols.flushes.advance(entry, &mut self.requests, &mut self.states)
+        {
+            match protocols.close.as_mut().filter(|close| close.request() == flush) {
+                Some(close) => {
+                    close.on_flushed(self.queues.last_reply(endpoint));
+                    self.requests.link(flush, RequestList::Other);
+                }
+                None => self.complete(flush),
+            }
+        }
+    }
+
+    /// Sends the first pending control frame, and says whether there was one and the link took it.
+    #[inline]
+    fn send_control(&mut self, endpoint: EndpointId) -> bool {
+        let entry = &mut self.endpoints[endpoint];
+        let Some(frame) = entry.next_control() else {
+            entry.end_turn(Senders::CONTROL);
+            return false;
+        };
+        let Err(refusal) = self.send_control_frame(endpoint, frame) else {
+            self.endpoints[endpoint].clear_control(frame);
+            return true;
+        };
+        self.endpoints[endpoint].wait_for_turn(Senders::CONTROL);
+        if refusal == Refusal::Transport {
+            self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::RetrySends));
+        }
+        false
+    }
+
+    fn send_control_frame(
+        &mut self,
+        endpoint: EndpointId,
+        frame: PendingControl,
+    ) -> Result<(), Refusal> {
+        let (mut connection, parts) = self.split(endpoint, Senders::CONTROL);
+        let (connection, protocols) = (&mut connection, parts.protocols);
+        match frame {
+            PendingControl::HELLO => protocols.wireup.send_hello(connection, parts.config),
+            PendingControl::WELCOME => protocols.wireup.send_welcome(connection, parts.config),
+            PendingControl::READY => {
+                protocols.wireup.send_ready(connection, parts.config)?;
+                self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
+                Ok(())
+            }
+            PendingControl::GRANT => credit::send_grant(connection),
+            PendingControl::CREDIT_REQUEST => credit::send_request(connection),
+            PendingControl::FLUSH_ACK => protocols.flushes.send_ack(connection),
+            PendingControl::FLUSH_REQUEST => protocols.flushes.send_request(connection),
+            PendingControl::ATTACHMENTS => {
+                protocols.attachments.send_frames(connection)?;
+                let exports = &mut parts.exports[connection.endpoint.link().index()];
+                exports.send_frames(connection, parts.regions)
+            }
+            _ => protocols.close.as_mut().map_or(Ok(()), |close| close.send(connection)),
+        }
+    }
+
+    /// A close may end its endpoint, so its steps run as a task, where nothing is using that.
+    fn schedule_close(&mut self, endpoint: EndpointId) {
+        let entry = &self.endpoints[endpoint];
+        if entry.is_closing()
+            && self.protocols[endpoint as usize].close.is_some_and(|close| close.has_step(entry))
+        {
+            self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::Close));
+        }
+    }
+
+    fn wake_senders(&mut self, endpoint: EndpointId) {
+        let entry = &mut self.endpoints[endpoint];
+        let senders = entry.take_wakeups(self.clock.now_ns());
+        if !senders.is_empty() && entry.is_open() {
+            self.queues.schedule(endpoint, senders);
+        }
+        if let Some(due_ns) = entry.retry_turns_at_ns() {
+            self.timers.run_by(Task::Endpoint(endpoint, EndpointTask::RetrySends), due_ns);
+        }
+    }
+}

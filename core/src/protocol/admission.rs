@@ -1,0 +1,56 @@
+//! The one way into the store, for every message that cannot be delivered from its frame.
+
+use crate::{
+    state::{
+        RecordId,
+        endpoint::EndpointEntry,
+        store::{Content, Store},
+    },
+    types::{BLOCK_BYTES, Error, Limits, MessageHeader, Traffic, Window},
+    wire::WireRequestId,
+};
+
+/// The first frame of a message.
+#[derive(Clone, Copy)]
+pub(crate) struct Announcement {
+    pub message: MessageHeader,
+    pub len: u64,
+    /// The sender's request, if that waits for a reply.
+    pub reply_to: Option<WireRequestId>,
+    pub data: DataPath,
+}
+
+/// How a message's data comes.
+#[derive(Clone, Copy)]
+pub(crate) enum DataPath {
+    /// In this frame, or in those that follow.
+    Eager,
+    /// When a receive wants it. The sender may have exposed it.
+    Rendezvous(Option<Window>),
+}
+
+/// Checks that a peer may send this message now, counts it, and takes a record at its expense.
+#[inline]
+pub(crate) fn admit(
+    endpoint: &mut EndpointEntry,
+    traffic: &mut Traffic,
+    store: &mut Store,
+    limits: &Limits,
+    Announcement { message, len, reply_to, data }: Announcement,
+) -> Result<RecordId, Error> {
+    if endpoint.is_assembling() {
+        return Err(Error::Protocol("a message began inside another"));
+    }
+    let eager_limit = match message.active {
+        Some(_) => limits.lent_bytes as u64,
+        None => u64::from(endpoint.receive_credit().share().blocks) * BLOCK_BYTES as u64,
+    };
+    let content = match data {
+        DataPath::Eager if len <= eager_limit => Content::room_for(len as usize),
+        DataPath::Eager => return Err(Error::Protocol("a message is too long to be eager")),
+        DataPath::Rendezvous(window) => Content::Rendezvous(window),
+    };
+    traffic.count_received(1, len);
+    let len = usize::try_from(len).unwrap_or(usize::MAX);
+    store.add_message(endpoint, message, len, reply_to, content)
+}

@@ -1,0 +1,126 @@
+//! The side of a rendezvous that has the data.
+
+use crate::{
+    protocol::{
+        connection::{Connection, Direction},
+        outcome::{Blocked, Outcome, Step},
+        reply::TOO_LONG,
+    },
+    state::requests::{Awaited, RequestEntry},
+    transport::Transport,
+    types::{Error, MessageHeader, Obstacle, Window},
+    wire::{Credit, Frame, WireRequestId},
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Sender {
+    /// It waits to hear from a receive.
+    Requested,
+    /// It writes its data from `start` on into the receiver's window.
+    Writing { window: Window, start: usize },
+    /// It sends its data to `receive` in frames.
+    Sending { receive: WireRequestId, short_frames: bool },
+    /// The data failed to pack, and `receive` must hear that the rest will not come.
+    Aborting { receive: WireRequestId },
+}
+
+impl Sender {
+    /// Sends the rendezvous request.
+    pub fn start<T: Transport>(
+        connection: &mut Connection<T>,
+        request: &mut RequestEntry,
+        message: MessageHeader,
+    ) -> Result<Self, Blocked> {
+        let len = request.len();
+        let is_long = len >= connection.endpoint.thresholds().link.expose_from;
+        let window = is_long.then(|| connection.expose(request, 0, len, false)).flatten();
+        let frame =
+            Frame::RendezvousRequest { message, len: len as u64, request: request.id(), window };
+        connection.send_frame(frame, true)?;
+        connection.endpoint.spend(Credit::HEADER);
+        connection.traffic.count_sent(len);
+        request.await_reply(Awaited::Receiver);
+        Ok(Self::Requested)
+    }
+
+    /// The receiver wants the first `len` bytes in frames. The reference that the reply had now
+    /// stands for the steps that send them.
+    pub fn on_clear_to_send(
+        &mut self,
+        request: &mut RequestEntry,
+        receive: WireRequestId,
+        len: u64,
+        short_frames: bool,
+    ) -> Result<(), Error> {
+        if len == 0 || len > request.len() as u64 {
+            return Err(TOO_LONG);
+        }
+        request.end_wait();
+        request.set_remaining(0..len as usize);
+        *self = Self::Sending { receive, short_frames };
+        Ok(())
+    }
+
+    /// The receiver asks us to write a range. Says whether the request has steps to take for that.
+    pub fn on_write_request(
+        &mut self,
+        request: &mut RequestEntry,
+        offset: u64,
+        len: u64,
+        window: Window,
+    ) -> Result<bool, Error> {
+        let end = offset.checked_add(len).filter(|&end| end <= request.len() as u64);
+        let (start, end) = (offset as usize, end.ok_or(TOO_LONG)? as usize);
+        let is_first = matches!(self, Self::Requested);
+        if is_first {
+            *self = Self::Writing { window, start };
+            request.set_remaining(start..end);
+            request.retain();
+        }
+        Ok(is_first)
+    }
+
+    pub fn step<T: Transport>(
+        &mut self,
+        connection: &mut Connection<T>,
+        request: &mut RequestEntry,
+    ) -> Outcome {
+        match *self {
+            Self::Requested => Ok(Step::Finished),
+            Self::Writing { window, start } => {
+                let offset = (request.remaining().start - start) as u64;
+                match connection.copy_part(request, Direction::Write, &window, offset, usize::MAX) {
+                    Ok(()) => Ok(Step::after_moving(request)),
+                    Err(Obstacle::Refused(refusal)) => Err(refusal.into()),
+                    // The receiver reads whatever we have not written.
+                    Err(Obstacle::Unable) => Ok(Step::Finished),
+                }
+            }
+            Self::Sending { receive, short_frames } => {
+                let header = Frame::Data { request: receive }.header();
+                match connection.send_part(request, header, short_frames) {
+                    Err(Blocked::Failed(error)) => {
+                        request.note(Err(error));
+                        *self = Self::Aborting { receive };
+                        Ok(Step::Again)
+                    }
+                    sent => sent.map(|()| Step::after_moving(request)),
+                }
+            }
+            Self::Aborting { receive } => {
+                let failed = Frame::Done { request: receive, outcome: Err(Error::Packing) };
+                connection.send_frame(failed, true)?;
+                Ok(Step::Finished)
+            }
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Requested => "message",
+            Self::Writing { .. } => "rendezvous write",
+            Self::Sending { .. } => "rendezvous data",
+            Self::Aborting { .. } => "abort",
+        }
+    }
+}

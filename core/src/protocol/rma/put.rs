@@ -1,0 +1,94 @@
+//! Puts, and their notifications.
+
+use super::{Initiator, Kind, Operation, RmaPath, copy_mapped};
+use crate::{
+    protocol::{
+        connection::{Connection, Direction},
+        credit,
+        outcome::{Blocked, Outcome, Step},
+    },
+    state::requests::RequestEntry,
+    transport::Transport,
+    types::{Access, MessageHeader, RemoteAddress},
+    wire::{Credit, Frame},
+};
+
+/// Does a put at once, or has no effect. A native write would need `bytes` for longer, so it goes
+/// as a frame, unless the caller `has_buffer` and can leave it to a request.
+#[inline]
+pub(crate) fn put_now<T: Transport>(
+    initiator: &mut Initiator<T>,
+    address: RemoteAddress,
+    bytes: &[u8],
+    has_buffer: bool,
+) -> Result<(), Blocked> {
+    match initiator.path(address, bytes.len(), Access::WRITE)? {
+        RmaPath::Mapped(span) => {
+            span.write(bytes);
+            initiator.connection.traffic.count_native(1, bytes.len());
+        }
+        RmaPath::Native(..) if has_buffer => return Err(Blocked::Wait),
+        RmaPath::Native(..) | RmaPath::Frames => {
+            let header = Frame::Put { address, epoch: initiator.flushes.epoch() }.header();
+            initiator.connection.send_bytes(header, bytes, false)?;
+            initiator.flushes.note_write_frame();
+        }
+    }
+    initiator.connection.note_remote_operation();
+    Ok(())
+}
+
+impl Operation {
+    pub(super) fn step_put<T: Transport>(
+        &mut self,
+        initiator: &mut Initiator<T>,
+        request: &mut RequestEntry,
+        notification: Option<MessageHeader>,
+    ) -> Outcome {
+        let (path, address) = (self.path(initiator, request)?, self.next_address(request));
+        let connection = &mut *initiator.connection;
+        match path {
+            RmaPath::Mapped(range) => copy_mapped(connection, request, range, Direction::Write)?,
+            RmaPath::Native(..) if request.remaining().is_empty() => {}
+            RmaPath::Native(slot, window) => {
+                let (write, most) = (Direction::Write, usize::MAX);
+                let started = connection.copy_part(request, write, &window, address.offset, most);
+                self.note_native(initiator, slot, started)?;
+            }
+            RmaPath::Frames => {
+                let header = Frame::Put { address, epoch: request.epoch() }.header();
+                connection.send_part(request, header, false)?;
+                initiator.flushes.note_write_frame();
+            }
+        }
+        let Some(message) = notification.filter(|_| request.remaining().is_empty()) else {
+            return Ok(Step::after_moving(request));
+        };
+        self.kind = Kind::Notify(message);
+        request.mark_started();
+        Ok(Step::Again)
+    }
+
+    pub(super) fn step_notify<T: Transport>(
+        &self,
+        connection: &mut Connection<T>,
+        request: &RequestEntry,
+        message: MessageHeader,
+    ) -> Outcome {
+        if self.slot.is_some() && request.has_other_references() {
+            return Err(connection.wait_for("notification"));
+        }
+        if !connection.endpoint.has_credit(Credit::HEADER) {
+            return Err(credit::request(connection));
+        }
+        // Only the target knows whether a put by frames has failed.
+        let frame = match self.by_frames {
+            true => Frame::PutNotification(message),
+            false => Frame::Message { message, request: None },
+        };
+        connection.send_frame(frame, true)?;
+        connection.endpoint.spend(Credit::HEADER);
+        connection.traffic.count_sent(0);
+        Ok(Step::Finished)
+    }
+}

@@ -1,0 +1,88 @@
+//! A send that has a request, active or tagged: the choice between eager and rendezvous.
+
+use super::{
+    connection::Connection,
+    credit, eager,
+    outcome::{Blocked, Outcome, Step},
+    rendezvous,
+};
+use crate::{
+    state::requests::RequestEntry, transport::Transport, types::MessageHeader, wire::Credit,
+};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Send {
+    /// Nothing of it has left.
+    Queued {
+        message: MessageHeader,
+        synchronous: bool,
+    },
+    Eager(eager::Fragments),
+    Rendezvous(rendezvous::Sender),
+}
+
+enum Choice {
+    Eager,
+    Rendezvous,
+    /// Look for a grant first.
+    Pause,
+}
+
+impl Send {
+    pub fn step<T: Transport>(
+        &mut self,
+        connection: &mut Connection<T>,
+        request: &mut RequestEntry,
+    ) -> Outcome {
+        match *self {
+            Self::Queued { message, synchronous } => {
+                *self = match choose(connection, message, request.len())? {
+                    Choice::Pause => return Ok(Step::Pause),
+                    Choice::Eager => match eager::start(connection, request, message, synchronous)?
+                    {
+                        Some(fragments) => Self::Eager(fragments),
+                        None => return Ok(Step::Finished),
+                    },
+                    Choice::Rendezvous => {
+                        Self::Rendezvous(rendezvous::Sender::start(connection, request, message)?)
+                    }
+                };
+                Ok(if let Self::Eager(_) = self { Step::Again } else { Step::Finished })
+            }
+            Self::Eager(ref mut fragments) => fragments.step(connection, request),
+            Self::Rendezvous(ref mut sender) => sender.step(connection, request),
+        }
+    }
+
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Queued { .. } => "message",
+            Self::Eager(fragments) => fragments.name(),
+            Self::Rendezvous(sender) => sender.name(),
+        }
+    }
+}
+
+/// Chooses by the message's length, and by the credit that there is now.
+fn choose<T: Transport>(
+    connection: &mut Connection<T>,
+    message: MessageHeader,
+    len: usize,
+) -> Result<Choice, Blocked> {
+    let endpoint = &mut *connection.endpoint;
+    let (thresholds, is_active) = (endpoint.thresholds(), message.active.is_some());
+    let is_short = len <= if is_active { thresholds.eager_active } else { thresholds.eager_tagged };
+    if is_short && endpoint.has_credit(Credit::of(len)) {
+        return Ok(Choice::Eager);
+    }
+    // A handler is promised the data of a short message, and a store that grows will have room.
+    let must_be_eager = is_short && (is_active || thresholds.peer_grows);
+    if must_be_eager || !endpoint.has_credit(Credit::HEADER) {
+        return Err(credit::request(connection));
+    }
+    // Where a rendezvous costs system calls and a round trip, first see whether a grant is waiting
+    // to be read: a program whose sends all end at once makes no progress.
+    let is_costly = is_short && !thresholds.link.delivers_on_commit;
+    let pauses = is_costly && endpoint.send_credit_mut().note_wait();
+    Ok(if pauses { Choice::Pause } else { Choice::Rendezvous })
+}

@@ -1,0 +1,97 @@
+//! Tag matching: an arrival takes the earliest receive that accepts it, and a receive the earliest
+//! unexpected message.
+
+use crate::{
+    matching::{Pattern, Receives, any_source_like, source_in},
+    state::{
+        RecordId, RequestId,
+        endpoint::EndpointEntry,
+        endpoints::Endpoints,
+        requests::Requests,
+        store::{Record, Store},
+    },
+    types::{Endpoint, Envelope, Error, Match, MessageHeader},
+    wire::Credit,
+};
+
+#[inline]
+pub(crate) fn pattern(Match { tag, mask, source, space }: Match) -> Pattern {
+    let any = any_source_like(source_in(space, 0));
+    Pattern { tag, mask, source: source.map_or(any, |source| source_in(space, source.index())) }
+}
+
+/// The earliest unexpected message that a receive accepts. It is an error if there is none, and
+/// none can come because the source has ended.
+#[inline]
+pub(crate) fn find_message(
+    endpoints: &Endpoints,
+    store: &mut Store,
+    wanted: Match,
+) -> Result<Option<RecordId>, Error> {
+    let source = wanted.source.map(|source| endpoints.get(source)).transpose()?;
+    match store.find_unexpected(pattern(wanted)) {
+        None => source.map_or(Ok(()), EndpointEntry::check_usable).map(|()| None),
+        found => Ok(found),
+    }
+}
+
+/// Whether a receive is sure to wait: no message at all is unexpected, and its source can still send.
+#[inline]
+pub(crate) fn must_wait(endpoints: &Endpoints, store: &Store, wanted: Match) -> bool {
+    store.unexpected_count() == 0 && wanted.source.is_none_or(|it| endpoints.usable(it).is_ok())
+}
+
+/// Takes the earliest receive that accepts a message, if that is a tagged one.
+pub(crate) fn take_receive(
+    receives: &mut Receives,
+    endpoint: &EndpointEntry,
+    message: MessageHeader,
+) -> Option<RequestId> {
+    let source = source_in(message.space, endpoint.index());
+    (message.active.is_none() && endpoint.is_receiving())
+        .then(|| receives.take(message.tag(), source))?
+}
+
+pub(crate) fn envelope(endpoints: &Endpoints, record: &Record) -> Envelope {
+    let [tag, extra] = record.message().words;
+    Envelope { source: endpoints[record.endpoint()].handle(), tag, extra, len: record.len() }
+}
+
+/// A run of whole messages from one endpoint that go from their frames straight to their receives.
+/// Their credit and counters are settled once, at its end.
+pub(crate) struct Burst<'a> {
+    receives: &'a mut Receives,
+    requests: &'a mut Requests,
+    source: Endpoint,
+    cost: Credit,
+    bytes: u64,
+}
+
+impl<'a> Burst<'a> {
+    #[inline]
+    pub fn new(receives: &'a mut Receives, requests: &'a mut Requests, source: Endpoint) -> Self {
+        Self { receives, requests, source, cost: Credit::default(), bytes: 0 }
+    }
+
+    /// Completes a receive with this message, if there is one.
+    #[inline]
+    pub fn take(&mut self, message: MessageHeader, body: &[u8]) -> bool {
+        let source = source_in(message.space, self.source.index());
+        let Some(receive) = self.receives.take(message.tag(), source) else { return false };
+        self.requests.complete_receive(receive, self.source, message, body);
+        self.cost = self.cost.plus(Credit::of(body.len()));
+        self.bytes += body.len() as u64;
+        true
+    }
+
+    #[inline]
+    pub fn has_receives(&self) -> bool {
+        !self.receives.is_empty()
+    }
+
+    /// What the messages cost their sender, and their length in all.
+    #[inline]
+    pub fn end(self) -> (Credit, u64) {
+        (self.cost, self.bytes)
+    }
+}

@@ -1,0 +1,132 @@
+//! Counters, and what a worker can say about an endpoint.
+
+use super::{Error, Listener, PrivateData, WorkerId};
+
+/// What has passed through an endpoint, or through a whole worker.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+#[repr(C)]
+pub struct Traffic {
+    /// Active and tagged messages that have begun to leave.
+    pub messages_sent: u64,
+    /// Their lengths.
+    pub bytes_sent: u64,
+    /// Active and tagged messages that have begun to arrive.
+    pub messages_received: u64,
+    /// Their lengths.
+    pub bytes_received: u64,
+    /// Puts, gets and atomics started from this side.
+    pub remote_operations: u64,
+    /// Those among them that bypassed frames: by loads and stores, or by RDMA.
+    pub native_operations: u64,
+    /// The bytes that this side moved without frames, for those and for long messages.
+    pub native_bytes: u64,
+    /// Immediate operations that were refused as full.
+    pub refusals: u64,
+    /// How often sending ran out of credit.
+    pub stalls: u64,
+}
+
+/// How full a pool is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Usage {
+    /// In use.
+    pub used: usize,
+    /// In all.
+    pub capacity: usize,
+}
+
+/// A worker's counters.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The sum over all endpoints, present and past.
+    pub traffic: Traffic,
+    /// Active messages that were dropped for their id.
+    pub unknown_messages: u64,
+    /// Operations that wait for their turn to be sent.
+    pub queued: usize,
+    /// Receives that wait for a match.
+    pub posted_receives: usize,
+    /// Tagged messages that wait for a receive.
+    pub unexpected_messages: usize,
+    /// Endpoints, including those that have ended and are not yet released.
+    pub endpoints: Usage,
+    /// Links, including those that have no endpoint yet or no longer.
+    pub links: Usage,
+    /// Requests.
+    pub requests: Usage,
+    /// Regions.
+    pub regions: Usage,
+    /// Messages and unsent replies in the store.
+    pub stored_messages: Usage,
+    /// The bytes of their data.
+    pub stored_bytes: Usage,
+}
+
+/// Where an endpoint is in its life.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum EndpointState {
+    /// Wireup is under way.
+    Connecting,
+    /// It carries traffic.
+    Connected,
+    /// This side is closing it gracefully.
+    Closing,
+    /// The peer has closed it gracefully.
+    Closed,
+    /// It has failed.
+    Failed(Error),
+}
+
+/// A route that was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct PassedOver {
+    /// The route's transport.
+    pub transport: &'static str,
+    /// Why it was no use.
+    pub reason: Error,
+}
+
+/// What a worker knows of an endpoint. The limits are zero until wireup has finished.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct EndpointInfo<'worker> {
+    /// Where it is in its life.
+    pub state: EndpointState,
+    /// The peer's identity, once known.
+    pub peer: Option<WorkerId>,
+    /// What the peer sent along at wireup.
+    pub private_data: PrivateData,
+    /// Our listener through which it came.
+    pub listener: Option<Listener>,
+    /// The transport that carries it, once there is one.
+    pub transport: Option<&'static str>,
+    /// Whether what has left is already in the peer's memory, as it is in a shared ring.
+    pub delivers_on_send: bool,
+    /// The better routes that this side tried first.
+    pub passed_over: &'worker [PassedOver],
+    /// The longest immediate send or put.
+    pub immediate_limit: usize,
+    /// The longest tagged message that leaves before it is matched.
+    pub eager_limit: usize,
+    /// The longest active message whose data the peer's handler is lent.
+    pub lent_limit: usize,
+    /// From this length on, a matched message is copied directly, if the transport can do that.
+    pub direct_from: Option<usize>,
+    /// Its counters.
+    pub traffic: Traffic,
+    /// Operations that wait for their turn to be sent.
+    pub queued: usize,
+    /// The messages that the peer still has room for.
+    pub send_credit: usize,
+    /// The bytes that the peer still has room for.
+    pub send_credit_bytes: usize,
+    /// The peer's messages in our store, and its share.
+    pub stored_messages: Usage,
+    /// The bytes of their data, and its share.
+    pub stored_bytes: Usage,
+}
