@@ -1,8 +1,11 @@
-/* The point-to-point and collective rules of MPI, on any even number of ranks.
+/* The point-to-point, collective and one-sided rules of MPI, on any even number of ranks.
+ *
+ * The arguments `threads` and `windows` add those tests.
  *
  * It uses nothing of Spinwire's, so it must pass on Open MPI's own transport too. */
 
 #include <mpi.h>
+#include <pthread.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -267,6 +270,96 @@ static void collectives_give_the_right_results(void) {
     }
 }
 
+enum { THREADS = 3, ROUNDS = 40 };
+
+static void *exchange_on_own_tag(void *number) {
+    int tag = (int)(intptr_t)number;
+    uint8_t *out = malloc(70000), *in = malloc(70000);
+    for (int round = 0; round < ROUNDS; round++) {
+        int len = round % 8 ? round : 70000;
+        MPI_Sendrecv(filled(out, len, rank + tag), len, MPI_BYTE, partner, tag, in, len, MPI_BYTE, partner, tag,
+                     WORLD, MPI_STATUS_IGNORE);
+        CHECK(holds(in, len, partner + tag));
+    }
+    free(out);
+    free(in);
+    return NULL;
+}
+
+static void threads_send_and_receive_at_once(void) {
+    pthread_t threads[THREADS];
+    for (intptr_t i = 0; i < THREADS; i++) CHECK(!pthread_create(&threads[i], NULL, exchange_on_own_tag, (void *)i));
+    for (int i = 0; i < THREADS; i++) CHECK(!pthread_join(threads[i], NULL));
+}
+
+static void puts_and_gets_of_every_length_arrive_by_the_fence(void) {
+    MPI_Win window;
+    uint8_t *exposed = calloc(LONGEST + 2, 1);
+    MPI_Win_create(exposed, LONGEST + 2, 1, MPI_INFO_NULL, WORLD, &window);
+    for (int i = 0; i < COUNT(LENGTHS); i++) {
+        int len = LENGTHS[i];
+        MPI_Win_fence(0, window);
+        MPI_Put(filled(outgoing, len, rank + i), len, MPI_BYTE, partner, 1, len, MPI_BYTE, window);
+        MPI_Win_fence(0, window);
+        CHECK(holds(exposed + 1, len, partner + i) && !exposed[0] && !exposed[len + 1]);
+        MPI_Get(incoming, len, MPI_BYTE, partner, 1, len, MPI_BYTE, window);
+        MPI_Win_fence(0, window);
+        CHECK(holds(incoming, len, rank + i));
+    }
+    MPI_Win_free(&window);
+    free(exposed);
+}
+
+static void atomics_of_all_ranks_add_up(void) {
+    enum { ELEMENTS = 3000, EACH = 10 };
+    static struct {
+        int64_t tickets, winner;
+        double sums[ELEMENTS];
+    } exposed;
+    static double ones[ELEMENTS];
+    int64_t one = 1, zero = 0, own = rank + 1, ticket, tickets = 0, earlier, wins;
+    MPI_Win window;
+    for (int at = 0; at < ELEMENTS; at++) ones[at] = 1;
+    MPI_Win_create(&exposed, sizeof exposed, 8, MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_lock_all(0, window);
+    for (int i = 0; i < EACH; i++) {
+        MPI_Fetch_and_op(&one, &ticket, MPI_INT64_T, 0, 0, MPI_SUM, window);
+        MPI_Win_flush(0, window);
+        tickets += ticket;
+    }
+    MPI_Compare_and_swap(&own, &zero, &earlier, MPI_INT64_T, 0, 1, window);
+    MPI_Accumulate(ones, ELEMENTS, MPI_DOUBLE, 0, 2, ELEMENTS, MPI_DOUBLE, MPI_SUM, window);
+    MPI_Win_unlock_all(window);
+    MPI_Win_free(&window);
+    wins = earlier == 0;
+    MPI_Allreduce(MPI_IN_PLACE, &tickets, 1, MPI_INT64_T, MPI_SUM, WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &wins, 1, MPI_INT64_T, MPI_SUM, WORLD);
+    CHECK(tickets == EACH * ranks * (EACH * ranks - 1) / 2 && wins == 1);
+    for (int at = 0; at < ELEMENTS && rank == 0; at++) CHECK(exposed.sums[at] == ranks);
+}
+
+static void exclusive_lock_guards_a_dynamic_window(void) {
+    static int total;
+    MPI_Win window;
+    MPI_Aint address;
+    MPI_Win_create_dynamic(MPI_INFO_NULL, WORLD, &window);
+    MPI_Win_attach(window, &total, sizeof total);
+    MPI_Get_address(&total, &address);
+    MPI_Bcast(&address, 1, MPI_AINT, 0, WORLD);
+    for (int i = 0, value; i < 3; i++) {
+        MPI_Win_lock(MPI_LOCK_EXCLUSIVE, 0, 0, window);
+        MPI_Get(&value, 1, MPI_INT, 0, address, 1, MPI_INT, window);
+        MPI_Win_flush(0, window);
+        value++;
+        MPI_Put(&value, 1, MPI_INT, 0, address, 1, MPI_INT, window);
+        MPI_Win_unlock(0, window);
+    }
+    MPI_Barrier(WORLD);
+    MPI_Win_detach(window, &total);
+    MPI_Win_free(&window);
+    CHECK(total == (rank == 0 ? 3 * ranks : 0));
+}
+
 /* Last, and with no barrier after it, so that the senders finalize while their messages wait. */
 static void completed_sends_outlive_their_sender(void) {
     for (int i = 0; i < 5000; i++) {
@@ -279,7 +372,21 @@ static void completed_sends_outlive_their_sender(void) {
     }
 }
 
+static int passed;
+
+static void run(void (*test)(void)) {
+    test();
+    MPI_Barrier(WORLD);
+    passed++;
+}
+
+static int is_among(const char *word, char **arguments) {
+    while (*arguments && strcmp(*arguments, word)) arguments++;
+    return *arguments != NULL;
+}
+
 int main(int argc, char **argv) {
+    int wanted = is_among("threads", argv) ? MPI_THREAD_MULTIPLE : MPI_THREAD_SINGLE, provided;
     void (*const tests[])(void) = {
         all_ranks_may_start_sending_at_once,
         every_length_arrives_whole_also_at_oneself,
@@ -294,18 +401,21 @@ int main(int argc, char **argv) {
         communicators_keep_their_messages_apart,
         collectives_give_the_right_results,
     };
-    MPI_Init(&argc, &argv);
+    MPI_Init_thread(&argc, &argv, wanted, &provided);
     MPI_Comm_rank(WORLD, &rank);
     MPI_Comm_size(WORLD, &ranks);
-    CHECK(ranks % 2 == 0);
+    CHECK(ranks % 2 == 0 && provided >= wanted);
     partner = rank ^ 1;
     leads = rank % 2 == 0;
-    for (int i = 0; i < COUNT(tests); i++) {
-        tests[i]();
-        MPI_Barrier(WORLD);
+    for (int i = 0; i < COUNT(tests); i++) run(tests[i]);
+    if (wanted == MPI_THREAD_MULTIPLE) run(threads_send_and_receive_at_once);
+    if (is_among("windows", argv)) {
+        run(puts_and_gets_of_every_length_arrive_by_the_fence);
+        run(atomics_of_all_ranks_add_up);
+        run(exclusive_lock_guards_a_dynamic_window);
     }
     completed_sends_outlive_their_sender();
     MPI_Finalize();
-    if (rank == 1) printf("%d tests passed on %d ranks\n", COUNT(tests) + 1, ranks);
+    if (rank == 1) printf("%d tests passed on %d ranks\n", passed + 1, ranks);
     return 0;
 }

@@ -1,5 +1,6 @@
-//! The parts of libfabric 1.17's binary interface that the provider uses, under their C names.
+//! The parts of libfabric's binary interface that the provider uses, under their C names.
 //!
+//! Structures are declared as in 1.17. Later versions only append fields, so these are prefixes.
 //! The macros also record each declaration, and a test has the C compiler check the record.
 
 #![allow(non_camel_case_types)]
@@ -63,7 +64,14 @@ mod tests {
     #[test]
     #[ignore = "needs libfabric's headers"]
     fn every_layout_and_constant_equals_that_of_the_headers() {
-        let headers = ["fi_cm", "fi_collective", "fi_tagged", "providers/fi_prov"];
+        let headers = [
+            "fi_atomic",
+            "fi_cm",
+            "fi_collective",
+            "providers/fi_log",
+            "fi_tagged",
+            "providers/fi_prov",
+        ];
         let mut source = headers.map(|name| format!("#include <rdma/{name}.h>\n")).concat();
         for (expression, value) in [constants::FACTS, structures::FACTS, operations::FACTS].concat()
         {

@@ -1,11 +1,9 @@
-//! Attributes, objects, messages and completions.
+//! Attributes, messages and completions.
 
-use std::ffi::{c_char, c_void};
-
-use super::operations::*;
+use std::ffi::c_char;
 
 /// A pointer that the provider hands on, and does not follow.
-pub type Opaque = *mut c_void;
+pub type Opaque = usize;
 
 structures! {
     fi_tx_attr {
@@ -132,48 +130,61 @@ structures! {
         wait_set: Opaque,
     }
 
-    fid {
-        fclass: usize,
+    fi_cntr_attr {
+        events: u32,
+        wait_obj: u32,
+        wait_set: Opaque,
+        flags: u64,
+    }
+
+    fi_mr_attr {
+        mr_iov: *const iovec,
+        iov_count: usize,
+        access: u64,
+        offset: u64,
+        requested_key: u64,
         context: Opaque,
-        ops: &'static fi_ops,
+        auth_key_size: usize,
+        auth_key: Opaque,
+        iface: u32,
+        device: u64,
     }
 
-    fid_fabric {
-        fid: fid,
-        ops: &'static fi_ops_fabric,
-        api_version: u32,
+    fi_mr_raw_attr {
+        flags: u64,
+        base_addr: *mut u64,
+        raw_key: *mut u8,
+        key_size: *mut usize,
     }
 
-    fid_domain {
-        fid: fid,
-        ops: &'static fi_ops_domain,
-        mr: &'static fi_ops_mr,
+    fi_mr_map_raw {
+        flags: u64,
+        base_addr: u64,
+        raw_key: *const u8,
+        key_size: usize,
+        key: *mut u64,
     }
 
-    fid_av {
-        fid: fid,
-        ops: &'static fi_ops_av,
+    fi_atomic_attr {
+        count: usize,
+        size: usize,
     }
 
-    fid_eq {
-        fid: fid,
-        ops: &'static fi_ops_eq,
+    fi_ioc {
+        addr: *mut u8,
+        count: usize,
     }
 
-    fid_cq {
-        fid: fid,
-        ops: &'static fi_ops_cq,
+    fi_rma_iov {
+        addr: u64,
+        len: usize,
+        key: u64,
     }
 
-    fid_ep {
-        fid: fid,
-        ops: &'static fi_ops_ep,
-        cm: &'static fi_ops_cm,
-        msg: &'static fi_ops_msg,
-        rma: &'static fi_ops_rma,
-        tagged: &'static fi_ops_tagged,
-        atomic: &'static fi_ops_atomic,
-        collective: &'static fi_ops_collective,
+    fi_rma_ioc {
+        addr: u64,
+        count: usize,
+        key: u64,
     }
 
     iovec {
@@ -197,6 +208,30 @@ structures! {
         addr: u64,
         tag: u64,
         ignore: u64,
+        context: Opaque,
+        data: u64,
+    }
+
+    fi_msg_rma {
+        msg_iov: *const iovec,
+        desc: Opaque,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const fi_rma_iov,
+        rma_iov_count: usize,
+        context: Opaque,
+        data: u64,
+    }
+
+    fi_msg_atomic {
+        msg_iov: *const fi_ioc,
+        desc: Opaque,
+        iov_count: usize,
+        addr: u64,
+        rma_iov: *const fi_rma_ioc,
+        rma_iov_count: usize,
+        datatype: u32,
+        op: u32,
         context: Opaque,
         data: u64,
     }

@@ -1,161 +1,145 @@
 //! An endpoint's life: open, bind, enable, close.
 
-use std::cell::{OnceCell, RefCell, RefMut};
-use std::sync::Arc;
+use std::ffi::c_void;
 
-use super::fabric::{Domain, Events, Part};
-use super::info::Offer;
-use super::queue::Completions;
-use super::{Class, copy_name, given, publish, state, status, transfer};
+use super::address_vector::VectorObject;
+use super::completion_queue::QueueObject;
+use super::counter::CounterObject;
+use super::event_queue::EventQueueObject;
+use super::info::Info;
+use super::member::DomainReference;
+use super::object::{Class, copy_bytes, read_address, required, state, status};
+use super::options::{getopt, setopt};
+use super::transfer::{EndpointHandle, handle, with_endpoint};
+use super::{atomic, messages, rma};
 use crate::abi::*;
-use crate::port::{Binding, Plan, Port, Shared};
-use crate::status::{Code, Result, ensure};
-use crate::vector::Vector;
+use crate::address::FabricAddress;
+use crate::endpoint::{Config, Setup};
+use crate::error::{Code, Result, ensure};
+use crate::library;
 
-pub(super) struct Endpoint {
-    port: OnceCell<Shared>,
-    plan: RefCell<Plan>,
-    events: OnceCell<Arc<()>>,
-    default_send_flags: u64,
-    default_receive_flags: u64,
-    domain: Domain,
-}
-
-/// The port of an endpoint, if that is enabled.
-///
 /// # Safety
 ///
-/// As for [`state`].
-#[inline(always)]
-pub(super) unsafe fn port<'a>(endpoint: Fid) -> Result<RefMut<'a, Port>> {
+/// Each pointer in `info` is null or valid.
+pub unsafe fn open(domain: DomainReference, info: &fi_info) -> Result<EndpointHandle> {
     // SAFETY: the caller's promise.
-    let endpoint = unsafe { state::<Endpoint>(endpoint) }?;
-    Ok(endpoint.port.get().ok_or(Code(FI_EOPBADSTATE))?.borrow_mut())
+    let info = unsafe { Info::fitting(info, domain.api_version) };
+    let info = info.map_err(|reason| library::refuse(c"fi_endpoint", reason, Code(FI_EINVAL)))?;
+    let config = Config::new(info.capabilities, &info.transmit, &info.receive);
+    let id = domain.for_control().open_endpoint(Setup::new(config, info.source));
+    Ok(EndpointHandle::new(domain, id))
 }
 
-impl Class for Endpoint {
-    type Face = fid_ep;
+impl Class for EndpointHandle {
+    type Public = fid_ep;
     const CLASS: usize = FI_CLASS_EP;
 
-    fn face(fid: fid) -> fid_ep {
+    fn public(&self, fid: fid) -> fid_ep {
         const TABLE: fi_ops_ep = table!(fi_ops_ep {
-            cancel; absent: getopt, setopt, tx_ctx, rx_ctx, rx_size_left, tx_size_left
+            cancel, getopt, setopt; unsupported: tx_ctx, rx_ctx, rx_size_left, tx_size_left
         });
         const CONNECTIONS: fi_ops_cm = table!(fi_ops_cm {
-            getname; absent: setname, getpeer, connect, listen, accept, reject, shutdown, join
-        });
-        const MEMORY: fi_ops_rma = table!(fi_ops_rma {
-            ; absent: read, readv, readmsg, write, writev, writemsg, inject, writedata, injectdata
-        });
-        const ATOMICS: fi_ops_atomic = table!(fi_ops_atomic {
-            ; absent: write, writev, writemsg, inject, readwrite, readwritev, readwritemsg,
-            compwrite, compwritev, compwritemsg, writevalid, readwritevalid, compwritevalid
+            getname, setname; unsupported: getpeer, connect, listen, accept, reject, shutdown, join
         });
         const COLLECTIVES: fi_ops_collective = table!(fi_ops_collective {
-            ; absent: barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce,
+            ; unsupported: barrier, broadcast, alltoall, allreduce, allgather, reduce_scatter, reduce,
             scatter, gather, msg, barrier2
         });
         fid_ep {
             fid,
             ops: &TABLE,
             cm: &CONNECTIONS,
-            msg: &transfer::UNTAGGED,
-            rma: &MEMORY,
-            tagged: &transfer::TAGGED,
-            atomic: &ATOMICS,
+            msg: &messages::UNTAGGED,
+            rma: &rma::TABLE,
+            tagged: &messages::TAGGED,
+            atomic: &atomic::TABLE,
             collective: &COLLECTIVES,
         }
     }
 
     fn close(&self) -> Result {
-        if let Some(port) = self.port.get() {
-            self.plan.borrow().disable(port, &self.domain.ports);
-        }
+        self.domain.for_control().close_endpoint(self.id());
         Ok(())
     }
 
     unsafe fn bind(&self, other: Fid, flags: u64) -> Result {
-        ensure(self.port.get().is_none(), FI_EOPBADSTATE)?;
+        let mut domain = self.domain.for_control();
         // SAFETY: the caller's promise.
         unsafe {
+            if (*other).fclass == FI_CLASS_MR {
+                // Every endpoint of the domain has the region already.
+                return Ok(());
+            }
+            let config = &mut domain.setup(self.id())?.config;
             match (*other).fclass {
-                FI_CLASS_AV => self.bind_vector(state(other)?),
-                FI_CLASS_CQ => self.bind_queue(state(other)?, flags),
+                FI_CLASS_AV => {
+                    let VectorObject { domain, index } = state(other)?;
+                    self.domain.check_same(domain).and_then(|()| config.bind_vector(*index))
+                }
+                FI_CLASS_CQ => {
+                    let QueueObject { domain, index, .. } = state(other)?;
+                    self.domain.check_same(domain).and_then(|()| config.bind_queue(*index, flags))
+                }
+                FI_CLASS_CNTR => {
+                    let CounterObject { domain, index, .. } = state(other)?;
+                    self.domain.check_same(domain).and_then(|()| config.bind_counter(*index, flags))
+                }
                 _ => {
-                    given(self.events.set(state::<Events>(other)?.share_within(&self.domain)?).ok())
+                    let queue =
+                        state::<EventQueueObject>(other)?.bind_within(&self.domain.fabric)?;
+                    required(self.event_queue.set(queue).ok())
                 }
             }
         }
     }
 
-    unsafe fn control(&self, command: i32, _argument: Opaque) -> Result {
-        ensure(command == FI_ENABLE, FI_ENOSYS)?;
-        if self.port.get().is_none() {
-            let port = self.plan.borrow().enable(&self.domain.ports)?;
-            self.port.get_or_init(|| port);
+    unsafe fn control(&self, command: i32, argument: *mut c_void) -> Result {
+        let mut domain = self.domain.for_control();
+        // SAFETY: this is called for the commands that take flags.
+        let flags = || required(unsafe { argument.cast::<u64>().as_mut() });
+        match command {
+            FI_ENABLE => domain.enable(self.id()).map(|id| self.set_id(id)),
+            FI_GETOPSFLAG => {
+                *flags()? = domain.config(self.id()).default_flags(*flags()?)?;
+                Ok(())
+            }
+            FI_SETOPSFLAG => domain.config(self.id()).set_default_flags(*flags()?),
+            _ => Err(Code(FI_ENOSYS)),
         }
-        Ok(())
     }
 }
 
-impl Endpoint {
-    fn bind_vector(&self, vector: &Part<Vector>) -> Result {
-        let mut plan = self.plan.borrow_mut();
-        ensure(plan.vector.is_none(), FI_EINVAL)?;
-        plan.vector = Some(vector.share_within(&self.domain)?);
-        Ok(())
-    }
-
-    fn bind_queue(&self, completions: &Completions, flags: u64) -> Result {
-        let (sends, receives) = (flags & FI_SEND != 0, flags & FI_RECV != 0);
-        let known = flags & !(FI_SEND | FI_RECV | FI_SELECTIVE_COMPLETION) == 0;
-        ensure(known && (sends || receives), FI_EBADFLAGS)?;
-        let mut plan = self.plan.borrow_mut();
-        ensure(
-            !(sends && plan.transmit.is_some() || receives && plan.receive.is_some()),
-            FI_EINVAL,
-        )?;
-        let queue = completions.queue.share_within(&self.domain)?;
-        let binding = |defaults| {
-            Some(Binding::new(queue.clone(), defaults, flags & FI_SELECTIVE_COMPLETION != 0))
-        };
-        if sends {
-            plan.transmit = binding(self.default_send_flags);
-        }
-        if receives {
-            plan.receive = binding(self.default_receive_flags);
-        }
-        Ok(())
-    }
-}
-
-pub(super) unsafe extern "C" fn open(
-    domain: Fid,
-    info: *mut fi_info,
-    out: *mut Fid,
-    context: Opaque,
-) -> i32 {
+unsafe extern "C" fn getname(object: Fid, out: *mut u8, len: *mut usize) -> i32 {
     // SAFETY: the contract of `entry`.
     status(|| unsafe {
-        let offer = given(Offer::fitting(given(info.as_ref())?, 0))?;
-        let endpoint = Endpoint {
-            port: OnceCell::new(),
-            plan: RefCell::new(Plan { capabilities: offer.capabilities, ..Plan::default() }),
-            events: OnceCell::new(),
-            default_send_flags: offer.transmit.op_flags,
-            default_receive_flags: offer.receive.op_flags,
-            domain: state::<Domain>(domain)?.clone(),
+        let handle = handle(object);
+        // A program that only asks for the length should not fix the worker's options by that.
+        let address = match *required(len.as_ref())? {
+            0 => FabricAddress::Service(FabricAddress::ANY_SOURCE),
+            _ => FabricAddress::Worker(handle.domain.for_control().address(handle.id())?),
         };
-        publish(endpoint, out, context)
+        ensure(copy_bytes(&address.to_bytes(), out, len)?, FI_ETOOSMALL)
     })
 }
 
-unsafe extern "C" fn getname(endpoint: Fid, out: *mut u8, len: *mut usize) -> i32 {
+unsafe extern "C" fn setname(object: Fid, address: *const u8, len: usize) -> i32 {
     // SAFETY: the contract of `entry`.
-    status(|| unsafe { ensure(copy_name(&port(endpoint)?.name(), out, len)?, FI_ETOOSMALL) })
+    status(|| unsafe {
+        let (handle, FabricAddress::Service(source)) =
+            (handle(object), read_address(address, len)?)
+        else {
+            return Err(Code(FI_EINVAL));
+        };
+        handle.domain.for_control().setup(handle.id())?.set_source(source)
+    })
 }
 
-unsafe extern "C" fn cancel(endpoint: Fid, context: Opaque) -> isize {
+unsafe extern "C" fn cancel(object: Fid, context: Opaque) -> isize {
     // SAFETY: the contract of `entry`.
-    status(|| unsafe { port(endpoint) }.map(|mut port| port.cancel(context))) as isize
+    unsafe {
+        with_endpoint(object, |endpoint, resources| {
+            endpoint.cancel(resources, context);
+            Ok(())
+        })
+    }
 }

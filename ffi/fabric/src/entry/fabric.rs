@@ -1,26 +1,27 @@
-//! The fabric, the domain, and an event queue that stays empty.
+//! The fabric, and `fi_trywait`.
 
-use std::ops::Deref;
-use std::rc::Rc;
 use std::sync::Arc;
 
-use super::info::{Offer, may_be_ours};
-use super::{Class, endpoint, given, publish, queue, state, status, vector};
+use super::completion_queue::QueueObject;
+use super::counter::CounterObject;
+use super::domain::DomainObject;
+use super::event_queue::EventQueueObject;
+use super::info::check_name;
+use super::member::FabricReference;
+use super::object::{Class, array, is_ours, publish, required, state, status};
 use crate::abi::*;
-use crate::port::Ports;
-use crate::status::{Result, ensure};
+use crate::error::{Code, Result, ensure};
+use crate::library;
 
-/// Counts its children, which may be on different threads.
-#[derive(Clone)]
-struct Fabric(Arc<()>);
+struct FabricObject(FabricReference);
 
-impl Class for Fabric {
-    type Face = fid_fabric;
+impl Class for FabricObject {
+    type Public = fid_fabric;
     const CLASS: usize = FI_CLASS_FABRIC;
 
-    fn face(fid: fid) -> fid_fabric {
+    fn public(&self, fid: fid) -> fid_fabric {
         const TABLE: fi_ops_fabric = table!(fi_ops_fabric {
-            domain, eq_open, trywait: queue::try_wait; absent: passive_ep, wait_open, domain2
+            domain, eq_open, trywait; unsupported: passive_ep, wait_open, domain2
         });
         fid_fabric { fid, ops: &TABLE, api_version: 0 }
     }
@@ -30,41 +31,17 @@ impl Class for Fabric {
     }
 }
 
-pub(super) unsafe extern "C" fn open(
+pub unsafe extern "C" fn open(
     attributes: *const fi_fabric_attr,
     out: *mut Fid,
     context: Opaque,
 ) -> i32 {
     // SAFETY: the contract of `entry`.
     status(|| unsafe {
-        ensure(may_be_ours(given(attributes.as_ref())?.name), FI_ENODATA)?;
-        publish(Fabric(Arc::default()), out, context)
+        check_name("fabric_attr->name", required(attributes.as_ref())?.name)
+            .map_err(|reason| library::refuse(c"fi_fabric", reason, Code(FI_ENODATA)))?;
+        publish(out, context, || Ok(FabricObject(Arc::default())))
     })
-}
-
-#[derive(Clone)]
-pub(super) struct Domain {
-    pub ports: Rc<Ports>,
-    fabric: Fabric,
-    api_version: u32,
-}
-
-impl Class for Domain {
-    type Face = fid_domain;
-    const CLASS: usize = FI_CLASS_DOMAIN;
-
-    fn face(fid: fid) -> fid_domain {
-        const TABLE: fi_ops_domain = table!(fi_ops_domain {
-            av_open: vector::open, cq_open: queue::open, endpoint: endpoint::open;
-            absent: scalable_ep, cntr_open, poll_open, stx_ctx, srx_ctx, query_atomic, query_collective, endpoint2
-        });
-        const MEMORY: fi_ops_mr = table!(fi_ops_mr { ; absent: reg, regv, regattr });
-        fid_domain { fid, ops: &TABLE, mr: &MEMORY }
-    }
-
-    fn close(&self) -> Result {
-        ensure(Rc::strong_count(&self.ports) == 1, FI_EBUSY)
-    }
 }
 
 unsafe extern "C" fn domain(
@@ -75,76 +52,11 @@ unsafe extern "C" fn domain(
 ) -> i32 {
     // SAFETY: the contract of `entry`.
     status(|| unsafe {
-        given(Offer::fitting(given(info.as_ref())?, 0))?;
-        let parent = state::<Fabric>(fabric)?.clone();
+        let parent = state::<FabricObject>(fabric)?.0.clone();
         // libfabric wrote it there after `open`.
         let api_version = (*fabric.cast::<fid_fabric>()).api_version;
-        publish(Domain { ports: Rc::default(), fabric: parent, api_version }, out, context)
+        publish(out, context, || DomainObject::open(parent, api_version, required(info.as_ref())?))
     })
-}
-
-/// A part of a domain that endpoints are bound to.
-pub(super) struct Part<T> {
-    shared: Rc<T>,
-    domain: Domain,
-}
-
-impl<T> Part<T> {
-    pub fn new(part: T, domain: &Domain) -> Self {
-        Self { shared: Rc::new(part), domain: domain.clone() }
-    }
-
-    pub fn share_within(&self, domain: &Domain) -> Result<Rc<T>> {
-        ensure(Rc::ptr_eq(&self.domain.ports, &domain.ports), FI_EDOMAIN)?;
-        Ok(Rc::clone(&self.shared))
-    }
-
-    pub fn api_version(&self) -> u32 {
-        self.domain.api_version
-    }
-
-    pub fn check_unbound(&self) -> Result {
-        ensure(Rc::strong_count(&self.shared) == 1, FI_EBUSY)
-    }
-}
-
-impl<T> Deref for Part<T> {
-    type Target = T;
-
-    #[inline(always)]
-    fn deref(&self) -> &T {
-        &self.shared
-    }
-}
-
-/// Nothing that the provider does has events, but programs open a queue for them all the same.
-pub(super) struct Events {
-    fabric: Fabric,
-    bound: Arc<()>,
-}
-
-impl Events {
-    /// The queue cannot be closed while the result exists.
-    pub fn share_within(&self, domain: &Domain) -> Result<Arc<()>> {
-        ensure(Arc::ptr_eq(&self.fabric.0, &domain.fabric.0), FI_EINVAL)?;
-        Ok(Arc::clone(&self.bound))
-    }
-}
-
-impl Class for Events {
-    type Face = fid_eq;
-    const CLASS: usize = FI_CLASS_EQ;
-
-    fn face(fid: fid) -> fid_eq {
-        const TABLE: fi_ops_eq = table!(fi_ops_eq {
-            read: no_event, readerr: no_event, sread: await_event, strerror: queue::describe; absent: write
-        });
-        fid_eq { fid, ops: &TABLE }
-    }
-
-    fn close(&self) -> Result {
-        ensure(Arc::strong_count(&self.bound) == 1, FI_EBUSY)
-    }
 }
 
 unsafe extern "C" fn eq_open(
@@ -155,30 +67,22 @@ unsafe extern "C" fn eq_open(
 ) -> i32 {
     // SAFETY: the contract of `entry`.
     status(|| unsafe {
-        let attributes = given(attributes.as_ref())?;
-        let waits = matches!(attributes.wait_obj, FI_WAIT_NONE | FI_WAIT_UNSPEC | FI_WAIT_YIELD);
-        ensure(waits && attributes.flags & !FI_AFFINITY == 0, FI_ENOSYS)?;
-        publish(
-            Events { fabric: state::<Fabric>(fabric)?.clone(), bound: Arc::default() },
-            out,
-            context,
-        )
+        let parent = state::<FabricObject>(fabric)?.0.clone();
+        publish(out, context, || EventQueueObject::open(parent, required(attributes.as_ref())?))
     })
 }
 
-extern "C" fn no_event() -> isize {
-    -FI_EAGAIN as isize
-}
-
-extern "C" fn await_event(
-    _: Fid,
-    _: Opaque,
-    _: Opaque,
-    _: usize,
-    timeout_ms: i32,
-    _: u64,
-) -> isize {
-    // SAFETY: with no descriptors this only sleeps, until the time is up or a signal handler has run.
-    unsafe { libc::poll(std::ptr::null_mut(), 0, timeout_ms) };
-    no_event()
+unsafe extern "C" fn trywait(_fabric: Fid, objects: *const Fid, len: i32) -> i32 {
+    // SAFETY: the contract of `entry`: the array has `len` elements.
+    status(|| unsafe {
+        array(objects, required(usize::try_from(len).ok())?)?.iter().try_for_each(|&object| {
+            ensure(is_ours(object), FI_EINVAL)?;
+            match (*object).fclass {
+                // No event ever comes, so none can be missed.
+                FI_CLASS_EQ => Ok(()),
+                FI_CLASS_CNTR => state::<CounterObject>(object)?.try_wait(),
+                _ => state::<QueueObject>(object)?.try_wait(),
+            }
+        })
+    })
 }

@@ -1,136 +1,130 @@
-//! `fi_msg` and `fi_tagged`: eighteen spellings of send, inject and receive.
+//! How a data transfer call reaches its endpoint and its buffers.
 
-use std::ptr::NonNull;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, OnceLock};
 
-use spinwire::Buffer;
-
-use super::endpoint::port;
-use super::{given, status};
+use super::event_queue::EventQueueReference;
+use super::member::DomainReference;
+use super::object::{array, count, state_behind};
 use crate::abi::*;
-use crate::port::{Outgoing, Wanted};
-use crate::status::{Result, ensure};
+use crate::domain::EndpointId;
+use crate::endpoint::{Endpoint, Header, Mode};
+use crate::error::{Code, Result, ensure};
+use crate::memory::{IOV_LIMIT, IoVector, UserBuffer};
+use crate::resources::Resources;
 
-/// Lends the program's memory to an operation.
-///
-/// # Safety
-///
-/// The memory is as [`Buffer::from_raw_parts`] demands, until the operation has ended.
-#[inline(always)]
-unsafe fn lend(start: *mut u8, len: usize) -> Result<Buffer> {
-    ensure(len <= isize::MAX as usize, FI_EMSGSIZE)?;
-    let start = given(NonNull::new(start).or((len == 0).then(NonNull::dangling)))?;
-    // SAFETY: the caller's promise.
-    Ok(unsafe { Buffer::from_raw_parts(start, len, None) })
+/// An endpoint as the program holds it.
+pub struct EndpointHandle {
+    pub domain: DomainReference,
+    /// Its index among the enabled endpoints, or the complement of that among the others, which is
+    /// in no table. It changes only under the domain's lock.
+    id: AtomicUsize,
+    pub event_queue: OnceLock<EventQueueReference>,
+    pub options: Mutex<Options>,
 }
 
-/// Like [`lend`], for a list within the `iov_limit` of one.
-///
-/// # Safety
-///
-/// `list` is null or has `len` elements, each as for [`lend`].
-#[inline(always)]
-unsafe fn lend_list(list: *const iovec, len: usize) -> Result<Buffer> {
-    if len == 0 {
-        return Ok(Buffer::empty());
+/// Options that the endpoint only remembers.
+pub struct Options {
+    pub permits_shared_memory: bool,
+    /// The most bytes that the program has said it will transfer, from `FI_OPT_MAX_MSG_SIZE` on.
+    pub size_limits: [Option<usize>; 8],
+}
+
+impl EndpointHandle {
+    pub fn new(domain: DomainReference, id: EndpointId) -> Self {
+        let options = Mutex::new(Options { permits_shared_memory: true, size_limits: [None; 8] });
+        let handle =
+            Self { domain, id: AtomicUsize::new(0), event_queue: OnceLock::new(), options };
+        handle.set_id(id);
+        handle
     }
-    ensure(len == 1, FI_EINVAL)?;
-    // SAFETY: the caller's promise.
-    unsafe { given(list.as_ref()).and_then(|part| lend(part.iov_base, part.iov_len)) }
-}
 
-/// Defines a table whose every entry is a call on the port, with its arguments as C passes them.
-macro_rules! transfers {
-    ($table:ident: $type:ident, |$port:ident| {
-        $($entry:ident($($argument:tt: $kind:ty),*) $body:block)*
-    }) => {
-        pub(super) static $table: $type = {
-            $(unsafe extern "C" fn $entry(endpoint: Fid, $($argument: $kind),*) -> isize {
-                // SAFETY: the contract of `entry`, by which a buffer is ours until its completion.
-                status(|| unsafe {
-                    let mut $port = port(endpoint)?;
-                    $body
-                }) as isize
-            })*
-            table!($type { $($entry),* })
+    pub fn id(&self) -> EndpointId {
+        let id = self.id.load(Ordering::Relaxed);
+        if id.cast_signed() < 0 { EndpointId::Disabled(!id) } else { EndpointId::Enabled(id) }
+    }
+
+    pub fn set_id(&self, id: EndpointId) {
+        let id = match id {
+            EndpointId::Disabled(index) => !index,
+            EndpointId::Enabled(index) => index,
         };
-    };
+        self.id.store(id, Ordering::Relaxed);
+    }
 }
 
-transfers!(UNTAGGED: fi_ops_msg, |port| {
-    recv(start: *mut u8, len: usize, _: Opaque, from: u64, context: Opaque) {
-        port.receive(Wanted { from, tag: None }, lend(start, len)?, context, None)
-    }
-    recvv(list: *const iovec, _: Opaque, len: usize, from: u64, context: Opaque) {
-        port.receive(Wanted { from, tag: None }, lend_list(list, len)?, context, None)
-    }
-    recvmsg(message: *const fi_msg, flags: u64) {
-        let fi_msg { msg_iov, iov_count, addr: from, context, .. } = *given(message.as_ref())?;
-        let buffer = lend_list(msg_iov, iov_count)?;
-        port.receive(Wanted { from, tag: None }, buffer, context, Some(flags))
-    }
-    send(start: *mut u8, len: usize, _: Opaque, to: u64, context: Opaque) {
-        port.send(Outgoing { to, tag: None, data: None }, lend(start, len)?, context, None)
-    }
-    sendv(list: *const iovec, _: Opaque, len: usize, to: u64, context: Opaque) {
-        port.send(Outgoing { to, tag: None, data: None }, lend_list(list, len)?, context, None)
-    }
-    sendmsg(message: *const fi_msg, flags: u64) {
-        let fi_msg { msg_iov, iov_count, addr: to, context, data, .. } = *given(message.as_ref())?;
-        let outgoing = Outgoing { to, tag: None, data: flagged(data, flags) };
-        port.send(outgoing, lend_list(msg_iov, iov_count)?, context, Some(flags))
-    }
-    inject(start: *mut u8, len: usize, to: u64) {
-        port.inject(Outgoing { to, tag: None, data: None }, &lend(start, len)?)
-    }
-    senddata(start: *mut u8, len: usize, _: Opaque, data: u64, to: u64, context: Opaque) {
-        port.send(Outgoing { to, tag: None, data: Some(data) }, lend(start, len)?, context, None)
-    }
-    injectdata(start: *mut u8, len: usize, data: u64, to: u64) {
-        port.inject(Outgoing { to, tag: None, data: Some(data) }, &lend(start, len)?)
-    }
-});
+/// # Safety
+///
+/// `object` is an endpoint of this provider, as it is when the call came through one of its tables.
+#[inline(always)]
+pub unsafe fn handle<'a>(object: Fid) -> &'a EndpointHandle {
+    // SAFETY: the caller's promise.
+    unsafe { state_behind::<fid_ep, EndpointHandle>(object) }
+}
 
-transfers!(TAGGED: fi_ops_tagged, |port| {
-    recv(start: *mut u8, len: usize, _: Opaque, from: u64, tag: u64, ignore: u64, context: Opaque) {
-        port.receive(Wanted { from, tag: Some((tag, ignore)) }, lend(start, len)?, context, None)
-    }
-    recvv(list: *const iovec, _: Opaque, len: usize, from: u64, tag: u64, ignore: u64, context: Opaque) {
-        let wanted = Wanted { from, tag: Some((tag, ignore)) };
-        port.receive(wanted, lend_list(list, len)?, context, None)
-    }
-    recvmsg(message: *const fi_msg_tagged, flags: u64) {
-        let message = given(message.as_ref())?;
-        let wanted = Wanted { from: message.addr, tag: Some((message.tag, message.ignore)) };
-        // A peek returns no data, and a discard's buffer may be anything.
-        let parts = if flags & (FI_PEEK | FI_DISCARD) == 0 { message.iov_count } else { 0 };
-        port.receive(wanted, lend_list(message.msg_iov, parts)?, message.context, Some(flags))
-    }
-    send(start: *mut u8, len: usize, _: Opaque, to: u64, tag: u64, context: Opaque) {
-        port.send(Outgoing { to, tag: Some(tag), data: None }, lend(start, len)?, context, None)
-    }
-    sendv(list: *const iovec, _: Opaque, len: usize, to: u64, tag: u64, context: Opaque) {
-        port.send(Outgoing { to, tag: Some(tag), data: None }, lend_list(list, len)?, context, None)
-    }
-    sendmsg(message: *const fi_msg_tagged, flags: u64) {
-        let message = given(message.as_ref())?;
-        let data = flagged(message.data, flags);
-        let outgoing = Outgoing { to: message.addr, tag: Some(message.tag), data };
-        let buffer = lend_list(message.msg_iov, message.iov_count)?;
-        port.send(outgoing, buffer, message.context, Some(flags))
-    }
-    inject(start: *mut u8, len: usize, to: u64, tag: u64) {
-        port.inject(Outgoing { to, tag: Some(tag), data: None }, &lend(start, len)?)
-    }
-    senddata(start: *mut u8, len: usize, _: Opaque, data: u64, to: u64, tag: u64, context: Opaque) {
-        let outgoing = Outgoing { to, tag: Some(tag), data: Some(data) };
-        port.send(outgoing, lend(start, len)?, context, None)
-    }
-    injectdata(start: *mut u8, len: usize, data: u64, to: u64, tag: u64) {
-        port.inject(Outgoing { to, tag: Some(tag), data: Some(data) }, &lend(start, len)?)
-    }
-});
+/// Runs a data call on an endpoint, if that is enabled.
+///
+/// # Safety
+///
+/// As for [`handle`], under the contract of `entry`.
+#[inline(always)]
+pub unsafe fn with_endpoint(
+    object: Fid,
+    call: impl FnOnce(&mut Endpoint, &mut Resources) -> Result,
+) -> isize {
+    count(
+        #[inline(always)]
+        || {
+            // SAFETY: the caller's promise.
+            let (handle, mut guard) = unsafe { (handle(object), handle(object).domain.for_data()) };
+            let domain = &mut *guard;
+            let endpoint = domain.endpoints.get_mut(handle.id.load(Ordering::Relaxed));
+            call(endpoint.ok_or(Code(FI_EOPBADSTATE))?, &mut domain.resources).map(|()| 0)
+        },
+    )
+}
+
+/// Of a call that takes no flags.
+#[inline(always)]
+pub fn header(to: u64, context: Opaque, data: Option<u64>) -> Header {
+    Header { to, context, data, mode: Mode::Default }
+}
 
 #[inline(always)]
-fn flagged(data: u64, flags: u64) -> Option<u64> {
-    (flags & FI_REMOTE_CQ_DATA != 0).then_some(data)
+pub fn inject_header(to: u64, data: Option<u64>) -> Header {
+    Header { to, context: 0, data, mode: Mode::Inject }
+}
+
+#[inline(always)]
+pub fn header_with_flags(to: u64, context: Opaque, data: u64, flags: u64) -> Header {
+    Header {
+        to,
+        context,
+        data: (flags & FI_REMOTE_CQ_DATA != 0).then_some(data),
+        mode: Mode::Flags(flags),
+    }
+}
+
+/// A list of buffers or of remote ranges.
+///
+/// # Safety
+///
+/// `start` is null or has `len` elements.
+#[inline(always)]
+pub unsafe fn list<'a, T>(start: *const T, len: usize) -> Result<&'a [T]> {
+    ensure(len <= IOV_LIMIT, FI_EINVAL)?;
+    // SAFETY: the caller's promise.
+    unsafe { array(start, len) }
+}
+
+/// # Safety
+///
+/// Each buffer is as for [`UserBuffer::new`].
+pub unsafe fn io_vector(buffers: impl IntoIterator<Item = iovec>) -> Result<IoVector> {
+    let mut vector = IoVector::default();
+    for iovec { iov_base, iov_len } in buffers {
+        // SAFETY: the caller's promise.
+        vector.push(unsafe { UserBuffer::new(iov_base, iov_len) }?)?;
+    }
+    Ok(vector)
 }

@@ -60,6 +60,18 @@ TEST(every_spelling_passes_its_arguments_on) {
         }
 }
 
+TEST(several_buffers_make_one_message) {
+    open_pair(&a, &b, (struct options){0});
+    for (int expected = 0; expected < 2; expected++) EACH_KIND_AND_LENGTH(kind, len) {
+        struct iovec out[] = {{outgoing, len / 3}, {NULL, 0}, {outgoing + len / 3, len - len / 3}};
+        struct iovec in[] = {{incoming, len / 2}, {incoming + len / 2, LONG - len / 2}};
+        OK(kind == FI_MSG ? fi_sendv(a->ep, out, NULL, 3, 0, &one) : fi_tsendv(a->ep, out, NULL, 3, 0, 5, &one));
+        if (!expected) settle();
+        OK(kind == FI_MSG ? fi_recvv(b->ep, in, NULL, 2, 0, &two) : fi_trecvv(b->ep, in, NULL, 2, 0, 5, 0, &two));
+        CHECK(next(a).op_context == &one && next(b).len == len && received(len));
+    }
+}
+
 TEST(all_64_tag_bits_match_and_none_matches_an_untagged_message) {
     open_pair(&a, &b, (struct options){0});
     RETRY(fi_inject(a->ep, outgoing, 5, 0));
@@ -166,6 +178,7 @@ TEST(cancel_ends_one_unmatched_receive) {
         OK(fi_cancel(&b->ep->fid, &one));
         struct fi_cq_err_entry error = next_error(b);
         CHECK(error.err == FI_ECANCELED && error.op_context == &one && error.flags == (KINDS[k] | FI_RECV));
+        CHECK(!error.err_data && !error.err_data_size);
         OK(send_with(a, KINDS[k], 8, NULL, 0));
         CHECK(next(b).op_context == &two);
         OK(fi_cancel(&b->ep->fid, &two));

@@ -11,24 +11,64 @@
     } while (0)
 
 TEST(request_for_what_is_lacking_finds_no_match) {
-    UNMATCHED(caps, FI_RMA);
-    UNMATCHED(caps, FI_TAGGED | FI_ATOMIC);
-    UNMATCHED(caps, FI_MSG | FI_MULTI_RECV);
+    UNMATCHED(caps, FI_RMA | FI_RMA_EVENT);
     UNMATCHED(caps, FI_MSG | FI_HMEM);
     UNMATCHED(addr_format, FI_SOCKADDR_IN);
     UNMATCHED(ep_attr->type, FI_EP_MSG);
     UNMATCHED(ep_attr->type, FI_EP_DGRAM);
     UNMATCHED(ep_attr->tx_ctx_cnt, 2);
-    UNMATCHED(tx_attr->caps, FI_RMA);
+    UNMATCHED(tx_attr->caps, FI_TRIGGER);
     UNMATCHED(tx_attr->op_flags, FI_COMMIT_COMPLETE);
-    UNMATCHED(tx_attr->msg_order, FI_ORDER_RAW);
+    UNMATCHED(tx_attr->msg_order, FI_ORDER_DATA);
     UNMATCHED(tx_attr->inject_size, info->tx_attr->inject_size + 1);
     UNMATCHED(rx_attr->iov_limit, info->rx_attr->iov_limit + 1);
     UNMATCHED(rx_attr->comp_order, FI_ORDER_STRICT);
-    UNMATCHED(domain_attr->threading, FI_THREAD_SAFE);
     UNMATCHED(domain_attr->data_progress, FI_PROGRESS_AUTO);
     UNMATCHED(domain_attr->cq_data_size, 8);
     UNMATCHED(domain_attr->name, strdup("other"));
+}
+
+TEST(null_hints_are_shown_everything) {
+    const uint64_t reach = FI_LOCAL_COMM | FI_REMOTE_COMM, kinds = FI_MSG | FI_TAGGED | FI_RMA | FI_ATOMIC;
+    EQUAL(~info->caps & (reach | kinds | FI_MULTI_RECV | FI_FENCE), 0);
+    EQUAL((info->tx_attr->caps | info->rx_attr->caps) & reach, 0);
+    EQUAL(info->tx_attr->caps & (FI_RECV | FI_REMOTE_WRITE | FI_MULTI_RECV), 0);
+    EQUAL(info->rx_attr->caps & (FI_SEND | FI_WRITE | FI_FENCE), 0);
+    CHECK(info->domain_attr->threading == FI_THREAD_SAFE && info->domain_attr->mr_mode == 0 && info->src_addr);
+    struct fi_info *copy = fi_dupinfo(info);
+    EQUAL(copy->domain_attr->mr_key_size, 8);
+    fi_freeinfo(copy);
+}
+
+TEST(variables_are_listed) {
+    struct fi_param *variables;
+    int count, found = 0;
+    OK(fi_getparams(&variables, &count));
+    for (int i = 0; i < count; i++) found += !strcmp(variables[i].name, "FI_SPINWIRE_STATS");
+    EQUAL(found, 1);
+    fi_freeparams(variables);
+}
+
+TEST(options_and_default_flags_read_back) {
+    enum { MAX_MSG_SIZE = 12, INJECT_TAGGED_SIZE = 17 }; /* Not in the headers of 1.17. */
+    struct fid *ep = &open_node((struct options){0})->ep->fid;
+    size_t value = 500, len = 1;
+    OK(fi_setopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, sizeof value));
+    EQUAL(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &len), -FI_ETOOSMALL);
+    OK(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &value, &len));
+    CHECK(value == 500 && len == sizeof value);
+    OK(fi_getopt(ep, FI_OPT_ENDPOINT, INJECT_TAGGED_SIZE, &value, &len));
+    EQUAL(value++, info->tx_attr->inject_size);
+    EQUAL(fi_setopt(ep, FI_OPT_ENDPOINT, INJECT_TAGGED_SIZE, &value, len), -FI_EINVAL);
+    OK(fi_setopt(ep, FI_OPT_ENDPOINT, MAX_MSG_SIZE, &value, len));
+    EQUAL(fi_getopt(ep, FI_OPT_ENDPOINT, FI_OPT_BUFFERED_MIN, &value, &len), -FI_ENOPROTOOPT);
+    EQUAL(fi_setopt(ep, FI_OPT_ENDPOINT + 1, FI_OPT_MIN_MULTI_RECV, &value, len), -FI_ENOPROTOOPT);
+
+    uint64_t flags = FI_TRANSMIT | FI_DELIVERY_COMPLETE;
+    OK(fi_control(ep, FI_SETOPSFLAG, &flags));
+    flags = FI_TRANSMIT;
+    OK(fi_control(ep, FI_GETOPSFLAG, &flags));
+    EQUAL(flags, FI_DELIVERY_COMPLETE);
 }
 
 TEST(answer_has_what_was_asked_and_no_other_primary_capability) {
@@ -47,22 +87,19 @@ TEST(answer_has_what_was_asked_and_no_other_primary_capability) {
     EQUAL(found->ep_attr->mem_tag_format >> 63, 1);
     OK(fi_getinfo(FI_VERSION(1, 5), NULL, NULL, 0, found, &again));
     EQUAL(again->caps, found->caps);
+    fi_freeinfo(hints), fi_freeinfo(found), fi_freeinfo(again);
     struct node *node = open_node((struct options){.caps = FI_TAGGED | FI_RECV});
     EQUAL(receive_with(node, FI_MSG, 1, NULL, 0), -FI_EOPNOTSUPP);
     EQUAL(send_with(node, FI_TAGGED, 1, NULL, 0), -FI_EOPNOTSUPP);
+    EQUAL(fi_write(node->ep, outgoing, 1, NULL, 0, 0, 0, NULL), -FI_EOPNOTSUPP);
 }
 
-TEST(absent_entries_say_so) {
+TEST(unsupported_calls_say_so) {
     struct fid_ep *ep = open_node((struct options){0})->ep;
-    size_t count;
-    EQUAL(fi_write(ep, outgoing, 1, NULL, 0, 0, 0, NULL), -FI_ENOSYS);
-    EQUAL(fi_atomicvalid(ep, FI_INT32, FI_SUM, &count), -FI_ENOSYS);
     EQUAL(fi_barrier(ep, 0, NULL), -FI_ENOSYS);
     EQUAL(fi_connect(ep, NULL, NULL, 0), -FI_ENOSYS);
     EQUAL(fi_ep_alias(ep, &ep, FI_RECV), -FI_ENOSYS);
     EQUAL(fi_passive_ep(fabric, info, &(struct fid_pep *){0}, NULL), -FI_ENOSYS);
-    EQUAL(fi_cntr_open(domain, NULL, &(struct fid_cntr *){0}, NULL), -FI_ENOSYS);
-    EQUAL(fi_mr_reg(domain, outgoing, 1, FI_SEND, 0, 0, 0, &(struct fid_mr *){0}, NULL), -FI_ENOSYS);
 }
 
 TEST(endpoint_needs_its_bindings_and_keeps_them_open) {
@@ -134,18 +171,18 @@ TEST(vector_uses_the_lowest_free_index_and_skips_bad_addresses) {
 
 TEST(bad_arguments_are_refused_and_send_nothing) {
     struct node *a, *b;
-    struct iovec parts[2] = {{outgoing, 1}, {outgoing, 1}};
+    struct iovec parts[9] = {{outgoing, 1}, {outgoing, 1}};
     open_pair(&a, &b, (struct options){0});
     OK(receive_with(b, FI_TAGGED, LONG, NULL, 0));
     EQUAL(fi_tsend(a->ep, outgoing, 1, NULL, 9, 0, NULL), -FI_EINVAL);
     EQUAL(fi_tsend(a->ep, outgoing, 1, NULL, FI_ADDR_UNSPEC, 0, NULL), -FI_EINVAL);
     EQUAL(fi_tsend(a->ep, NULL, 1, NULL, 0, 0, NULL), -FI_EINVAL);
     EQUAL(fi_tsend(a->ep, outgoing, SIZE_MAX, NULL, 0, 0, NULL), -FI_EMSGSIZE);
-    EQUAL(fi_tsendv(a->ep, parts, NULL, 2, 0, 0, NULL), -FI_EINVAL);
+    EQUAL(fi_tsendv(a->ep, parts, NULL, info->tx_attr->iov_limit + 1, 0, 0, NULL), -FI_EINVAL);
     EQUAL(fi_tsendmsg(a->ep, NULL, 0), -FI_EINVAL);
     EQUAL(fi_tinject(a->ep, outgoing, info->tx_attr->inject_size + 1, 0, 0), -FI_EMSGSIZE);
-    EQUAL(send_with(a, FI_TAGGED, 1, NULL, FI_FENCE), -FI_EBADFLAGS);
-    EQUAL(receive_with(a, FI_MSG, 1, NULL, FI_MULTI_RECV), -FI_EBADFLAGS);
+    EQUAL(send_with(a, FI_TAGGED, 1, NULL, FI_TRIGGER), -FI_EBADFLAGS);
+    EQUAL(receive_with(a, FI_TAGGED, 1, NULL, FI_MULTI_RECV), -FI_EBADFLAGS);
     EQUAL(receive_with(a, FI_TAGGED, 1, NULL, FI_DISCARD), -FI_EBADFLAGS);
     EQUAL(receive_with(a, FI_TAGGED, 1, parts, FI_CLAIM), -FI_EINVAL);
     CHECK(is_quiet(a) && is_quiet(b));

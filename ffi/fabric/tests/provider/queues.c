@@ -9,12 +9,6 @@
 
 static struct node *a, *b;
 
-static void join(pid_t child) {
-    int status;
-    EQUAL(waitpid(child, &status, 0), child);
-    OK(status);
-}
-
 TEST(each_format_writes_its_own_size) {
     const size_t sizes[] = {0, sizeof(struct fi_cq_entry), sizeof(struct fi_cq_msg_entry),
                             sizeof(struct fi_cq_data_entry), sizeof(struct fi_cq_tagged_entry)};
@@ -36,14 +30,25 @@ TEST(each_format_writes_its_own_size) {
 
 TEST(error_has_words_in_either_buffer) {
     char own[12], text[100];
-    struct fi_cq_err_entry error = {.err_data = own, .err_data_size = sizeof own};
+    struct error whole = {.entry = {.err_data = own, .err_data_size = sizeof own}};
     a = open_node((struct options){0});
-    EQUAL(fi_cq_readerr(a->cq, &error, 0), -FI_EAGAIN);
+    EQUAL(fi_cq_readerr(a->cq, &whole.entry, 0), -FI_EAGAIN);
     for (int i = 0; i < 2; i++) OK(receive_with(a, FI_TAGGED, 0, NULL, FI_PEEK));
-    EQUAL(fi_cq_readerr(a->cq, &error, 0), 1);
+    EQUAL(fi_cq_readerr(a->cq, &whole.entry, 0), 1);
+    struct fi_cq_err_entry error = whole.entry;
     CHECK(error.err_data == own && error.err_data_size == sizeof own && !strcmp(own, "no message "));
     error = next_error(a);
     OK(strcmp(fi_cq_strerror(a->cq, error.prov_errno, error.err_data, text, sizeof text), "no message matches"));
+}
+
+TEST(error_has_its_source_from_version_1_20_on) {
+    struct error error = {.source = 99};
+    open_pair(&a, &b, (struct options){0});
+    OK(send_with(a, FI_TAGGED, 8, NULL, 0));
+    OK(receive_with(b, FI_TAGGED, 4, NULL, 0));
+    while (fi_cq_read(b->cq, NULL, 0) != -FI_EAVAIL) pump();
+    EQUAL(fi_cq_readerr(b->cq, &error.entry, 0), 1);
+    EQUAL(error.source, fi_version() >= FI_VERSION(1, 20) ? 0 : 99);
 }
 
 static void *signal_soon(void *queue) {
@@ -121,9 +126,14 @@ TEST(death_of_a_peer_fails_all_that_waits_for_it) {
     OK(send_with(a, FI_TAGGED, LONG, NULL, 0));
     OK(send_with(a, FI_TAGGED, 8, NULL, FI_DELIVERY_COMPLETE));
     OK(send_with(a, FI_MSG, 8, NULL, FI_MATCH_COMPLETE));
+    OK(fi_write(a->ep, outgoing, 8, NULL, 0, 0, 1, NULL));
+    OK(fi_read(a->ep, incoming, 8, NULL, 0, 0, 1, NULL));
+    OK(fi_atomic(a->ep, outgoing, 1000, NULL, 0, 0, 1, FI_UINT8, FI_SUM, NULL));
+    OK(send_with(a, FI_MSG, 8, NULL, FI_FENCE));
+    OK(fi_recvmsg(a->ep, &(struct fi_msg){&(struct iovec){incoming, 99}, NULL, 1, 0, NULL, 0}, FI_MULTI_RECV));
     OK(kill(child, SIGKILL));
     EQUAL(waitpid(child, NULL, 0), child);
-    for (int i = 0; i < 5; i++) EQUAL(next_error(a).err, FI_ECONNRESET);
+    for (int i = 0; i < 10; i++) EQUAL(next_error(a).err, FI_ECONNRESET);
     EQUAL(send_with(a, FI_TAGGED, 8, NULL, 0), -FI_ECONNRESET);
     CHECK(is_quiet(a));
 }

@@ -9,13 +9,13 @@ enum { DEADLINE_SECONDS = 60 };
 struct fi_info *info;
 struct fid_fabric *fabric;
 struct fid_domain *domain;
-char outgoing[LONG], incoming[LONG + 1];
+_Alignas(16) char outgoing[LONG], incoming[LONG + 1];
 
 static struct node nodes[8];
 static struct {
     const char *name;
     void (*run)(void);
-} tests[64];
+} tests[128];
 static size_t test_count;
 
 void add(const char *name, void (*test)(void)) {
@@ -36,6 +36,18 @@ struct fi_info *new_hints(void) {
     return hints;
 }
 
+void reopen_domain(enum fi_threading threading, int mr_mode) {
+    struct fi_info *hints = new_hints(), *chosen;
+    hints->domain_attr->threading = threading;
+    hints->domain_attr->mr_mode = mr_mode;
+    OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &chosen));
+    EQUAL(chosen->domain_attr->threading, threading);
+    if (domain) OK(fi_close(&domain->fid));
+    OK(fi_domain(fabric, chosen, &domain, NULL));
+    fi_freeinfo(hints);
+    fi_freeinfo(chosen);
+}
+
 struct node *open_node(struct options options) {
     struct node *node = nodes;
     while (node->ep) CHECK(++node < nodes + COUNT(nodes));
@@ -43,7 +55,8 @@ struct node *open_node(struct options options) {
     hints->caps = options.caps;
     hints->tx_attr->op_flags = options.op_flags;
     hints->rx_attr->op_flags = options.op_flags & FI_COMPLETION;
-    OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &chosen));
+    hints->tx_attr->msg_order = options.order;
+    OK(fi_getinfo(fi_version(), NULL, options.service, FI_SOURCE, hints, &chosen));
     struct fi_cq_attr queue = {.size = 2, .wait_obj = options.wait};
     queue.format = options.format ? options.format : FI_CQ_FORMAT_TAGGED;
     OK(fi_cq_open(domain, &queue, &node->cq, NULL));
@@ -51,6 +64,11 @@ struct node *open_node(struct options options) {
     OK(fi_endpoint(domain, chosen, &node->ep, NULL));
     OK(fi_ep_bind(node->ep, &node->av->fid, 0));
     OK(fi_ep_bind(node->ep, &node->cq->fid, FI_TRANSMIT | FI_RECV | options.bind_flags));
+    node->counter = NULL;
+    if (options.counted) {
+        OK(fi_cntr_open(domain, &(struct fi_cntr_attr){.wait_obj = options.counter_wait}, &node->counter, NULL));
+        OK(fi_ep_bind(node->ep, &node->counter->fid, options.counted));
+    }
     OK(fi_enable(node->ep));
     size_t len = sizeof node->name;
     OK(fi_getname(&node->ep->fid, node->name, &len));
@@ -64,6 +82,7 @@ void close_node(struct node *node) {
     OK(fi_close(&node->ep->fid));
     OK(fi_close(&node->av->fid));
     OK(fi_close(&node->cq->fid));
+    if (node->counter) OK(fi_close(&node->counter->fid));
     node->ep = NULL;
 }
 
@@ -78,6 +97,12 @@ void open_pair(struct node **a, struct node **b, struct options options) {
     *b = open_node(options);
     OK(insert(*a, (*b)->name));
     OK(insert(*b, (*a)->name));
+}
+
+void join(pid_t child) {
+    int status;
+    EQUAL(waitpid(child, &status, 0), child);
+    OK(status);
 }
 
 pid_t fork_pair(struct node **node, struct options options) {
@@ -119,10 +144,10 @@ struct fi_cq_tagged_entry next(struct node *node) {
 }
 
 struct fi_cq_err_entry next_error(struct node *node) {
-    struct fi_cq_err_entry entry = {0};
+    struct error error = {0};
     while (fi_cq_read(node->cq, NULL, 0) != -FI_EAVAIL) pump();
-    EQUAL(fi_cq_readerr(node->cq, &entry, 0), 1);
-    return entry;
+    EQUAL(fi_cq_readerr(node->cq, &error.entry, 0), 1);
+    return error.entry;
 }
 
 int is_quiet(struct node *node) {
@@ -154,7 +179,7 @@ int received(size_t len) {
 static void run(void (*test)(void)) {
     alarm(DEADLINE_SECONDS);
     OK(fi_fabric(info->fabric_attr, &fabric, NULL));
-    OK(fi_domain(fabric, info, &domain, NULL));
+    reopen_domain(getenv("THREAD_SAFE") ? FI_THREAD_SAFE : FI_THREAD_DOMAIN, 0);
     test();
     for (size_t i = 0; i < COUNT(nodes); i++)
         if (nodes[i].ep) close_node(&nodes[i]);
@@ -163,11 +188,13 @@ static void run(void (*test)(void)) {
     _exit(0);
 }
 
-/* Runs the tests whose names contain the argument, or all. */
+/* Runs the tests whose names contain the argument, or all. $THREAD_SAFE chooses that threading model. */
 int main(int argc, char **argv) {
     int passed = 0, failed = 0, status;
     for (size_t at = 0; at < LONG; at++) outgoing[at] = (char)(at % 251 + 1);
-    OK(fi_getinfo(fi_version(), NULL, NULL, 0, new_hints(), &info));
+    struct fi_info *hints = new_hints();
+    OK(fi_getinfo(fi_version(), NULL, NULL, 0, hints, &info));
+    fi_freeinfo(hints);
     for (size_t i = 0; i < test_count; i++) {
         if (argc > 1 && !strstr(tests[i].name, argv[1])) continue;
         pid_t child = fork();

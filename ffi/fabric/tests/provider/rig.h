@@ -5,6 +5,7 @@
 #include <rdma/fi_atomic.h>
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
+#include <rdma/fi_rma.h>
 #include <rdma/fi_tagged.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,14 +36,23 @@ struct node {
     struct fid_ep *ep;
     struct fid_av *av;
     struct fid_cq *cq;
+    struct fid_cntr *counter;
     char name[NAME_BYTES];
 };
 
-/* Zeros stand for all capabilities, the tagged format, no waiting, and a completion for everything. */
+/* Zeros stand for all capabilities, the tagged format, no waiting, a completion for everything, no
+ * counter and no service. */
 struct options {
-    uint64_t caps, bind_flags, op_flags;
+    uint64_t caps, bind_flags, op_flags, order, counted;
     enum fi_cq_format format;
-    enum fi_wait_obj wait;
+    enum fi_wait_obj wait, counter_wait;
+    const char *service;
+};
+
+/* From version 1.20 on the provider writes a source after the fields that older headers declare. */
+struct error {
+    struct fi_cq_err_entry entry;
+    fi_addr_t source;
 };
 
 extern struct fi_info *info;
@@ -54,6 +64,8 @@ void add(const char *name, void (*test)(void));
 void equal(long long actual, long long expected, const char *what, const char *file, int line);
 
 struct fi_info *new_hints(void);
+/* Replaces `domain`, which must have no objects. */
+void reopen_domain(enum fi_threading threading, int mr_mode);
 struct node *open_node(struct options options);
 void close_node(struct node *node);
 fi_addr_t insert(struct node *node, const char *name);
@@ -74,5 +86,7 @@ ssize_t receive_with(struct node *node, uint64_t kind, size_t len, void *context
 /* Whether `incoming` begins with `len` bytes of `outgoing`, and no more. It is then cleared. */
 int received(size_t len);
 
+/* Waits until a child has ended well. */
+void join(pid_t child);
 /* Forks a peer, in which it returns zero. Each process gets a node with the other at index 0. */
 pid_t fork_pair(struct node **node, struct options options);

@@ -35,6 +35,8 @@ impl From<Error> for Code {
             Error::TooLong { .. } => FI_EMSGSIZE,
             Error::Exhausted(_) => FI_ENOSPC,
             Error::Invalid(_) | Error::Stale(_) => FI_EINVAL,
+            Error::StaleKey => FI_EKEYREJECTED,
+            Error::OutOfBounds | Error::AccessDenied => FI_EACCES,
             Error::OutOfMemory { .. } => FI_ENOMEM,
             Error::System { code, .. } if code > 0 && code != FI_EAGAIN => code,
             _ => FI_EIO,
@@ -56,7 +58,7 @@ impl From<rustix::io::Errno> for Code {
 
 /// Tells the user what a number cannot. One write, so that the lines of ranks do not mix.
 #[cold]
-pub fn report(news: impl Display) {
+pub fn print(text: impl Display) {
     // A closed standard error is no reason to fail.
-    let _ = std::io::stderr().write_all(format!("spinwire: {news}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("spinwire: {text}\n").as_bytes());
 }
