@@ -8,18 +8,19 @@ use spinwire_core::memory::{Arena, NONE};
 use super::input::Input;
 use super::scratch::Scratch;
 
-const CAPACITY: usize = 128;
+const CAPACITY: usize = 256;
+const SOURCES: usize = 4;
 
 /// Posts, cancels and delivers in any order, reusing numbers as a pool would.
 pub fn run(data: &[u8]) {
     let (input, mut scratch) = (&mut Input(data), Scratch::default());
     // SAFETY: the scratch is declared first, so it is dropped last.
     let arena = &mut Arena::new(unsafe {
-        scratch.memory(Receives::bytes(CAPACITY) + Arrivals::bytes(CAPACITY))
+        scratch.memory(Receives::bytes(CAPACITY, SOURCES) + Arrivals::bytes(CAPACITY))
     });
     let salt = input.byte().into();
     let (mut receives, mut arrivals) =
-        (Receives::new(arena, CAPACITY, salt), Arrivals::new(arena, CAPACITY, salt));
+        (Receives::new(arena, CAPACITY, SOURCES, salt), Arrivals::new(arena, CAPACITY, salt));
     let (mut posted, mut arrived) = (Vec::<(u32, Pattern)>::new(), Vec::<(u32, u64, u32)>::new());
     let mut free: Vec<u32> = (0..CAPACITY as u32).collect();
     while let (Some(step), Some(&number)) = (input.step(), free.last()) {

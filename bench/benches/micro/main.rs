@@ -69,7 +69,7 @@ fn matching(harness: &Harness) {
     let wanted = Pattern { tag: TAG, mask: u64::MAX, source: NONE };
     for depth in [0, 1000] {
         let capacity = depth as usize + 1;
-        let mut receives = Receives::new(&mut arena(Receives::bytes(capacity)), capacity, 7);
+        let mut receives = Receives::new(&mut arena(Receives::bytes(capacity, 8)), capacity, 8, 7);
         let mut arrivals = Arrivals::new(&mut arena(Arrivals::bytes(capacity)), capacity, 7);
         for other in 0..depth {
             let tag = 1000 + u64::from(other);

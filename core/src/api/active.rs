@@ -80,7 +80,7 @@ impl<T: Transport> Context<T> {
     /// worker.wait_for(&mut Fetcher, sending, patience)?.checked()?;
     /// # Ok::<(), spinwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn send(
         &mut self,
         peer: Endpoint,
@@ -121,7 +121,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// The owned form of a send, active or tagged.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send_buffer(
         &mut self,
         peer: Endpoint,

@@ -9,7 +9,7 @@ use crate::{
 
 impl<T: Transport> Context<T> {
     /// Takes a request's completion if it has one, so that no handler sees it. Makes no progress.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self, request: Request) -> Result<Option<Completion>, Error> {
         self.requests.test(request)
     }
@@ -48,7 +48,6 @@ impl<T: Transport> Context<T> {
     }
 
     /// Hands a request that has just been started to the program.
-    #[inline]
     pub(super) fn posted(&mut self, handle: Handle) -> Posted {
         match self.requests.take_or_publish(handle.index()) {
             Some(completion) => Posted::Done(completion),

@@ -60,7 +60,7 @@ impl<T: Transport> Context<T> {
     /// assert_eq!(*buffer, *b"ping");
     /// # Ok::<(), spinwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn send_tagged(
         &mut self,
         peer: Endpoint,
@@ -83,7 +83,7 @@ impl<T: Transport> Context<T> {
     /// assert_eq!((received.tag, received.data()), (0x17, &b"hello"[..]));
     /// # Ok::<(), spinwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn recv_tagged(
         &mut self,
         wanted: impl Into<Match>,

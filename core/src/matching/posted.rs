@@ -1,10 +1,10 @@
 //! Receives that wait for a message.
 
-use super::{Class, Index, Key, Pattern};
-use crate::memory::{Arena, Links, List, Ring, Table};
+use super::{Class, Index, Pattern};
+use crate::memory::{Arena, FlatTable, Links, List, Ring, footprint};
 
 /// The most receives that wait outside the index, and so the most that one arrival has to file.
-const FRESH: usize = 64;
+const FRESH: usize = 128;
 const CLASSES: usize = 8;
 
 #[derive(Clone, Copy, Default)]
@@ -36,51 +36,54 @@ pub struct Receives {
     /// The newest receives, all younger than every filed one.
     fresh: Ring<Fresh, FRESH>,
     filed_count: usize,
-    filed: Table<Filed>,
+    filed: FlatTable<Filed>,
     next_order: u64,
     /// Each class, and how many receives it has; one with none is free for another.
     classes: [(Class, u32); CLASSES],
     index: Index,
     /// The filed receives that name a source, by its endpoint.
-    by_endpoint: Index,
+    by_endpoint: &'static mut [List],
+    endpoint_links: FlatTable<Links>,
     scanned: List,
-    links: Table<Links>,
+    links: FlatTable<Links>,
 }
 
 impl Receives {
     /// The memory that [`Receives::new`] takes.
-    pub const fn bytes(capacity: usize) -> usize {
-        Table::<Filed>::bytes(capacity)
-            + 2 * Index::bytes(capacity)
-            + Table::<Links>::bytes(capacity)
+    pub const fn bytes(capacity: usize, endpoints: usize) -> usize {
+        FlatTable::<Filed>::bytes(capacity)
+            + Index::bytes(capacity)
+            + 2 * FlatTable::<Links>::bytes(capacity)
+            + footprint::<List>(endpoints)
     }
 
-    /// Room for `capacity` receives.
-    pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
+    /// Room for `capacity` receives, whose sources are numbered below `endpoints`.
+    pub fn new(arena: &mut Arena, capacity: usize, endpoints: usize, salt: u64) -> Self {
         Self {
             fresh: Ring::default(),
             filed_count: 0,
-            filed: Table::new(arena, capacity),
+            filed: FlatTable::new(arena, capacity),
             next_order: 0,
             classes: Default::default(),
             index: Index::new(arena, capacity, salt),
-            by_endpoint: Index::new(arena, capacity, salt),
+            by_endpoint: arena.take(endpoints, List::default),
+            endpoint_links: FlatTable::new(arena, capacity),
             scanned: List::default(),
-            links: Table::new(arena, capacity),
+            links: FlatTable::new(arena, capacity),
         }
     }
 
     pub(crate) fn growth_bytes(&self, capacity: usize) -> usize {
         self.filed.growth_bytes(capacity)
             + self.index.growth_bytes(capacity)
-            + self.by_endpoint.growth_bytes(capacity)
+            + self.endpoint_links.growth_bytes(capacity)
             + self.links.growth_bytes(capacity)
     }
 
     pub(crate) fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
         self.filed.grow_to(arena, capacity);
         self.index.grow_to(arena, capacity);
-        self.by_endpoint.grow_to(arena, capacity);
+        self.endpoint_links.grow_to(arena, capacity);
         self.links.grow_to(arena, capacity);
     }
 
@@ -108,8 +111,13 @@ impl Receives {
     /// Takes the earliest receive that accepts a message.
     #[inline]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
-        let oldest = if self.filed_count == 0 { self.take_oldest_fresh(tag, source) } else { None };
-        oldest.or_else(|| self.search(tag, source))
+        if self.filed_count == 0 {
+            let oldest = self.take_oldest_fresh(tag, source);
+            if oldest.is_some() || self.fresh.is_empty() {
+                return oldest;
+            }
+        }
+        self.search(tag, source)
     }
 
     #[inline]
@@ -117,7 +125,6 @@ impl Receives {
         self.fresh.pop_if(|it| it.pattern().accepts(tag, source)).map(|it| it.receive)
     }
 
-    #[cold]
     #[inline(never)]
     fn search(&mut self, tag: u64, source: u32) -> Option<u32> {
         if self.filed_count != 0
@@ -143,7 +150,7 @@ impl Receives {
     /// Takes out the earliest receive that names the endpoint with this index as its source.
     pub fn take_from(&mut self, endpoint: u32) -> Option<u32> {
         self.file_all();
-        self.by_endpoint.first(Key::of(endpoint.into())).inspect(|&receive| self.unfile(receive))
+        self.by_endpoint[endpoint as usize].first().inspect(|&receive| self.unfile(receive))
     }
 
     fn file_all(&mut self) {
@@ -167,7 +174,7 @@ impl Receives {
             None => self.scanned.push(&mut self.links, receive),
         }
         if let Some(endpoint) = pattern.endpoint() {
-            self.by_endpoint.insert(receive, Key::of(endpoint.into()));
+            self.by_endpoint[endpoint as usize].push(&mut self.endpoint_links, receive);
         }
         self.filed[receive] =
             Filed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
@@ -191,8 +198,8 @@ impl Receives {
 
     fn unfile(&mut self, receive: u32) {
         self.filed_count -= 1;
-        if self.filed[receive].pattern.endpoint().is_some() {
-            self.by_endpoint.remove(receive);
+        if let Some(endpoint) = self.filed[receive].pattern.endpoint() {
+            self.by_endpoint[endpoint as usize].remove(&mut self.endpoint_links, receive);
         }
         match self.filed[receive].class {
             Some(number) => {

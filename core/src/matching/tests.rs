@@ -18,8 +18,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
         .prop_map(|(tag, mask, source)| Step::Receive(Pattern { tag, mask, source }));
     let arrive = (0..32u64, 0..3u32).prop_map(|(tag, source)| Step::Arrive(tag, source));
     let run = prop_oneof![
-        prop::collection::vec(receive.clone(), 0..90),
-        prop::collection::vec(arrive.clone(), 0..90),
+        prop::collection::vec(receive.clone(), 0..150),
+        prop::collection::vec(arrive.clone(), 0..150),
         prop::collection::vec(
             prop_oneof![receive, arrive, any::<usize>().prop_map(Step::Cancel)],
             0..40
@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn matching_agrees_with_a_plain_list(steps in steps(), salt: u64) {
-        let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(1)), 1, salt);
+        let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(1, 3)), 1, 3, salt);
         let mut arrivals = Arrivals::new(&mut Arena::leaked(Arrivals::bytes(1)), 1, salt);
         let (mut posted, mut arrived) = (Vec::<(u32, Pattern)>::new(), Vec::<(u32, u64, u32)>::new());
         for (id, step) in (0u32..).zip(steps) {

@@ -29,7 +29,7 @@ impl Nodes<0> for [Links] {
     }
 }
 
-impl Nodes<0> for Table<Links> {
+impl<const FLAT: bool> Nodes<0> for Table<Links, FLAT> {
     #[inline]
     fn links(&self, index: u32) -> &Links {
         &self[index]

@@ -11,9 +11,9 @@ mod timer_tree;
 pub use arena::{Arena, footprint};
 pub(crate) use copy::{copy_arrived, copy_bytes, prefetch_for_read, prefetch_for_write};
 pub use list::{Links, List, Nodes};
-pub use pool::Pool;
+pub use pool::{FlatPool, Pool};
 pub(crate) use ring::Ring;
-pub use table::Table;
+pub use table::{FlatTable, Table};
 pub(crate) use timer_tree::TimerTree;
 
 pub use crate::types::{Handle, Memory};

@@ -24,16 +24,19 @@ impl<T: Default, const CHAINS: usize> Default for Slot<T, CHAINS> {
     }
 }
 
+/// A pool in a [`FlatTable`](super::FlatTable), whose entries move when it grows.
+pub type FlatPool<T, const CHAINS: usize> = Pool<T, CHAINS, true>;
+
 /// A pool whose entries can each be in `CHAINS` lists. Values outlast their use: whoever takes an
 /// entry sets the fields that matter to it.
-pub struct Pool<T: 'static, const CHAINS: usize> {
-    slots: Table<Slot<T, CHAINS>>,
+pub struct Pool<T: 'static, const CHAINS: usize, const FLAT: bool = false> {
+    slots: Table<Slot<T, CHAINS>, FLAT>,
     free: u32,
     used: u32,
     first_generation: u32,
 }
 
-impl<T: Default, const CHAINS: usize> Pool<T, CHAINS> {
+impl<T: Default, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     /// The memory that [`Pool::new`] takes.
     pub const fn bytes(capacity: usize) -> usize {
         Table::<Slot<T, CHAINS>>::bytes(capacity)
@@ -61,7 +64,7 @@ impl<T: Default, const CHAINS: usize> Pool<T, CHAINS> {
         self.slots.len_after(capacity)
     }
 
-    /// Adds free entries until there are at least `capacity`. No entry moves.
+    /// Adds free entries until there are at least `capacity`.
     pub fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
         let before = self.capacity();
         self.slots.grow_to(arena, capacity);
@@ -77,7 +80,7 @@ impl<T: Default, const CHAINS: usize> Pool<T, CHAINS> {
     }
 }
 
-impl<T, const CHAINS: usize> Pool<T, CHAINS> {
+impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     /// The number of entries, free or not.
     pub fn capacity(&self) -> usize {
         self.slots.len()
@@ -98,7 +101,10 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
     #[inline]
     pub fn take(&mut self) -> Option<(Handle, &mut T)> {
         let index = self.free;
-        let slot = self.slots.get_mut(index)?;
+        if !self.slots.contains(index) {
+            return None;
+        }
+        let slot = &mut self.slots[index];
         self.free = slot.next_free;
         self.used += 1;
         slot.generation = slot.generation.wrapping_add(1);
@@ -123,18 +129,23 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
         Entry { slot: &mut self.slots[index], index, free: &mut self.free, used: &mut self.used }
     }
 
+    /// Whether `handle` names an entry, and is not stale.
+    #[inline]
+    pub fn is_current(&self, handle: Handle) -> bool {
+        self.slots.contains(handle.index())
+            && self.slots[handle.index()].generation == handle.generation()
+    }
+
     /// The entry that `handle` names, unless it is stale.
     #[inline]
     pub fn get(&self, handle: Handle) -> Option<&T> {
-        let slot = self.slots.get(handle.index())?;
-        (slot.generation == handle.generation()).then_some(&slot.value)
+        self.is_current(handle).then(|| &self[handle.index()])
     }
 
     /// Like [`Pool::get`], for writing.
     #[inline]
     pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
-        let slot = self.slots.get_mut(handle.index())?;
-        (slot.generation == handle.generation()).then_some(&mut slot.value)
+        self.is_current(handle).then(|| &mut self[handle.index()])
     }
 
     /// The handle of a live entry.
@@ -145,8 +156,8 @@ impl<T, const CHAINS: usize> Pool<T, CHAINS> {
 
     /// The handle at `index`, if that is a live entry.
     pub fn live(&self, index: u32) -> Option<Handle> {
-        let slot = self.slots.get(index)?;
-        (slot.generation & 1 == 1).then(|| Handle::new(index, slot.generation))
+        (self.slots.contains(index) && self.slots[index].generation & 1 == 1)
+            .then(|| self.handle(index))
     }
 
     /// The first live entry from index `first` on.
@@ -201,7 +212,7 @@ impl<T, const CHAINS: usize> DerefMut for Entry<'_, T, CHAINS> {
     }
 }
 
-impl<T, const CHAINS: usize> Index<u32> for Pool<T, CHAINS> {
+impl<T, const CHAINS: usize, const FLAT: bool> Index<u32> for Pool<T, CHAINS, FLAT> {
     type Output = T;
 
     #[inline]
@@ -210,14 +221,16 @@ impl<T, const CHAINS: usize> Index<u32> for Pool<T, CHAINS> {
     }
 }
 
-impl<T, const CHAINS: usize> IndexMut<u32> for Pool<T, CHAINS> {
+impl<T, const CHAINS: usize, const FLAT: bool> IndexMut<u32> for Pool<T, CHAINS, FLAT> {
     #[inline]
     fn index_mut(&mut self, index: u32) -> &mut T {
         &mut self.slots[index].value
     }
 }
 
-impl<T, const CHAINS: usize, const CHAIN: usize> Nodes<CHAIN> for Pool<T, CHAINS> {
+impl<T, const CHAINS: usize, const CHAIN: usize, const FLAT: bool> Nodes<CHAIN>
+    for Pool<T, CHAINS, FLAT>
+{
     #[inline]
     fn links(&self, index: u32) -> &Links {
         &self.slots[index].links[CHAIN]
@@ -246,6 +259,20 @@ mod tests {
             assert!(pool.get(handle).is_none());
             earlier.push(handle);
         }
+    }
+
+    #[test]
+    fn flat_pool_keeps_its_entries_as_it_grows() {
+        let mut pool = FlatPool::<u64, 0>::new(&mut Arena::leaked(256), 1, 0);
+        let mut handles = Vec::new();
+        for value in 0..20 {
+            let wanted = pool.used() + 1;
+            pool.grow_to(&mut Arena::leaked(pool.growth_bytes(wanted)), wanted);
+            let (handle, entry) = pool.take().unwrap();
+            *entry = value;
+            handles.push(handle);
+        }
+        assert!(handles.into_iter().map(|handle| *pool.get(handle).unwrap()).eq(0..20));
     }
 
     #[test]

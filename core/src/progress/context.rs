@@ -65,7 +65,7 @@ pub(crate) const fn bytes<Name: 'static>(limits: &Limits) -> usize {
         + Links::bytes(limits.links())
         + Endpoints::bytes(limits.peers)
         + Requests::bytes(limits)
-        + Receives::bytes(requests)
+        + Receives::bytes(requests, limits.peers)
         + Store::bytes(limits)
         + Regions::bytes(limits.regions)
         + Listeners::<Name>::bytes(limits.listeners)
@@ -99,7 +99,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             links: Links::new(arena, limits.links()),
             endpoints: Endpoints::new(arena, limits.peers, salt(1)),
             requests: Requests::new(arena, limits, salt(2)),
-            receives: Receives::new(arena, requests, salt(0)),
+            receives: Receives::new(arena, requests, limits.peers, salt(0)),
             store: Store::new(arena, limits, salt(0)),
             regions: Regions::new(arena, limits.regions, salt(4)),
             listeners: Listeners::new(arena, limits.listeners, salt(3)),

@@ -1,7 +1,7 @@
 //! Calls the handler, with messages, completions and events. Each call may panic, so what has to
 //! follow it is done by a guard.
 
-use core::mem;
+use core::mem::{self, ManuallyDrop};
 
 use zerocopy::IntoBytes;
 
@@ -13,7 +13,8 @@ use crate::{
         endpoint::{PendingEvents, State},
     },
     transport::Transport,
-    types::{ConnectRequest, Endpoint, Error, Event, EventKind, Message, MessageHeader, Verdict},
+    types::{ConnectRequest, Endpoint, Error, Event, EventKind, LinkId, Message, MessageHeader},
+    types::{Stored, Verdict},
     wire::Credit,
 };
 
@@ -22,32 +23,48 @@ pub(super) const MAX_COMPLETIONS: usize = 64;
 /// The most events and held messages in a pass.
 const MAX_EVENTS: usize = 64;
 
-/// Ends the active message that the handler has seen, unless it was kept.
-struct CurrentMessage<'a, T: Transport>(&'a mut Context<T>);
+/// Ends the frame of an active message, and returns its credit unless it was kept.
+struct FrameMessage<'a, T: Transport> {
+    cx: &'a mut Context<T>,
+    link: LinkId,
+    source: Endpoint,
+    len: usize,
+}
 
-impl<T: Transport> Drop for CurrentMessage<'_, T> {
-    #[inline]
+impl<T: Transport> Drop for FrameMessage<'_, T> {
     fn drop(&mut self) {
-        let cx = &mut *self.0;
-        // The handler may have released the endpoint, and with it the record.
-        match cx.active.end() {
-            Origin::Frame(source, cost) if cx.endpoints.get(source).is_ok() => {
-                cx.return_credit(source.index(), cost)
-            }
-            Origin::Store(stored) if cx.store.get(stored).is_some() => {
-                cx.discard_record(stored.index())
-            }
-            _ => {}
+        self.end();
+    }
+}
+
+impl<T: Transport> FrameMessage<'_, T> {
+    #[inline(always)]
+    fn end(&mut self) {
+        let cx = &mut *self.cx;
+        cx.transport.consume(self.link);
+        // The handler may have released the endpoint.
+        if !cx.active.end()
+            && let Ok(entry) = cx.endpoints.get_mut(self.source)
+            && entry.return_credit(Credit::of(self.len))
+        {
+            cx.settle(self.source.index());
         }
     }
 }
 
-/// Puts back the room in which a held message was put together.
-struct Room<'a, T: Transport>(&'a mut Context<T>, &'static mut [u64]);
+/// Puts back the room in which a held message was put together, and ends that unless it was kept.
+struct HeldMessage<'a, T: Transport> {
+    cx: &'a mut Context<T>,
+    stored: Stored,
+    room: &'static mut [u64],
+}
 
-impl<T: Transport> Drop for Room<'_, T> {
+impl<T: Transport> Drop for HeldMessage<'_, T> {
     fn drop(&mut self) {
-        *self.0.active.handler_room() = mem::take(&mut self.1);
+        *self.cx.active.handler_room() = mem::take(&mut self.room);
+        if !self.cx.active.end() && self.cx.store.get(self.stored).is_some() {
+            self.cx.discard_record(self.stored.index());
+        }
     }
 }
 
@@ -86,14 +103,18 @@ impl<T: Transport> Context<T> {
     #[inline]
     pub(super) fn deliver_frame(
         &mut self,
+        link: LinkId,
         source: Endpoint,
         message: MessageHeader,
         body: &[u8],
         handler: &mut (impl Handler<T> + ?Sized),
     ) {
         self.counters.traffic_mut(source.index()).count_received(1, body.len() as u64);
-        self.active.begin(Origin::Frame(source, Credit::of(body.len())));
-        CurrentMessage(self).0.call_with_message(source, message, Some(body), body.len(), handler);
+        self.active.begin(Origin::Frame);
+        let frame = FrameMessage { cx: self, link, source, len: body.len() };
+        frame.cx.call_with_message(source, message, Some(body), body.len(), handler);
+        // The compiler never inlines a drop that unwinding needs too.
+        ManuallyDrop::new(frame).end();
     }
 
     #[inline]
@@ -163,19 +184,12 @@ impl<T: Transport> Context<T> {
     ) {
         self.store.take(record, &mut self.endpoints[endpoint]);
         self.endpoints.queue_for_handler(endpoint);
-        let room = mem::take(self.active.handler_room());
-        let Room(cx, room) = &mut Room(self, room);
-        let (source, stored) = (cx.endpoints[endpoint].handle(), cx.store[record]);
-        let data =
-            (!stored.is_rendezvous()).then(|| cx.store.assemble(record, room.as_mut_bytes()));
-        cx.active.begin(Origin::Store(cx.store.handle(record)));
-        CurrentMessage(cx).0.call_with_message(
-            source,
-            stored.message(),
-            data,
-            stored.len(),
-            handler,
-        );
+        let (stored, room) = (self.store.handle(record), mem::take(self.active.handler_room()));
+        let (source, held) = (self.endpoints[endpoint].handle(), self.store[record]);
+        self.active.begin(Origin::Store(stored));
+        let HeldMessage { cx, room, .. } = &mut HeldMessage { cx: self, stored, room };
+        let data = (!held.is_rendezvous()).then(|| cx.store.assemble(record, room.as_mut_bytes()));
+        cx.call_with_message(source, held.message(), data, held.len(), handler);
     }
 
     fn ask_for_verdict(&mut self, endpoint: Endpoint, handler: &mut (impl Handler<T> + ?Sized)) {

@@ -27,19 +27,6 @@ use crate::{
     wire::{Credit, Frame, WireRequestId},
 };
 
-/// Ends the current frame, even if the handler that sees it panics.
-struct CurrentFrame<'a, T: Transport> {
-    cx: &'a mut Context<T>,
-    link: LinkId,
-}
-
-impl<T: Transport> Drop for CurrentFrame<'_, T> {
-    #[inline]
-    fn drop(&mut self) {
-        self.cx.transport.consume(self.link);
-    }
-}
-
 /// Frames that arrive whole.
 impl<T: Transport> Context<T> {
     /// Ends a frame, and perhaps some that follow it. Returns the amount of work done.
@@ -72,7 +59,7 @@ impl<T: Transport> Context<T> {
                 && len <= self.config.limits.lent_bytes
                 && !holds
             {
-                CurrentFrame { cx: self, link }.cx.deliver_frame(source, message, body, handler);
+                self.deliver_frame(link, source, message, body, handler);
                 return 1;
             }
         }
@@ -136,16 +123,16 @@ impl<T: Transport> Context<T> {
 
     #[inline(never)]
     fn take_other_frame(&mut self, link: LinkId, header: Header, body: &[u8]) {
-        let CurrentFrame { cx, .. } = &mut CurrentFrame { cx: self, link };
-        let result = Frame::decode(header, body).and_then(|frame| match cx.links.role(link) {
-            Role::Owned(endpoint) if cx.endpoints[endpoint.index()].is_open() => {
-                cx.on_frame(endpoint, frame, body)
+        let result = Frame::decode(header, body).and_then(|frame| match self.links.role(link) {
+            Role::Owned(endpoint) if self.endpoints[endpoint.index()].is_open() => {
+                self.on_frame(endpoint, frame, body)
             }
-            Role::Owned(endpoint) => cx.on_wireup_frame(endpoint.index(), frame, body),
-            Role::AwaitingHello(listener) => cx.on_first_frame(link, listener, frame, body),
+            Role::Owned(endpoint) => self.on_wireup_frame(endpoint.index(), frame, body),
+            Role::AwaitingHello(listener) => self.on_first_frame(link, listener, frame, body),
             Role::Rejecting(_) | Role::Closed => Ok(()),
         });
-        cx.end_frame(link, result);
+        self.transport.consume(link);
+        self.end_frame(link, result);
     }
 
     fn end_frame(&mut self, link: LinkId, result: Result<(), Error>) {

@@ -4,13 +4,13 @@ use super::Context;
 use crate::{
     protocol::{
         connection::build_frame,
-        credit,
+        credit, eager,
         outcome::Blocked,
         rma::{self, Initiator},
     },
     state::{EndpointId, turns::Senders},
     transport::Transport,
-    types::{Endpoint, Error, Header, LinkId, Refusal, RemoteAddress},
+    types::{Endpoint, Error, Header, Refusal, RemoteAddress},
     wire::Credit,
 };
 
@@ -18,20 +18,6 @@ use crate::{
 const GRANTS: usize = 8;
 
 impl<T: Transport> Context<T> {
-    /// The link of an endpoint on which a message of `len` bytes waits for nothing.
-    #[inline]
-    fn open_link_for(&self, endpoint: Endpoint, len: usize) -> Option<LinkId> {
-        let entry = self.endpoints.get(endpoint).ok()?;
-        (entry.sends_at_once(len) && entry.has_credit(Credit::of(len))).then(|| entry.link())
-    }
-
-    #[inline]
-    fn note_sent(&mut self, endpoint: Endpoint, header: Header, len: usize) {
-        self.endpoints[endpoint.index()].spend(Credit::of(len));
-        self.counters.traffic_mut(endpoint.index()).count_sent(len);
-        self.environment.trace_sent(Some(endpoint), header, len);
-    }
-
     /// Sends a whole message if nothing is in its way. Otherwise it has no effect.
     #[inline]
     pub(crate) fn send_at_once(
@@ -41,10 +27,12 @@ impl<T: Transport> Context<T> {
         bytes: &[u8],
         more: bool,
     ) -> bool {
-        let Some(link) = self.open_link_for(endpoint, bytes.len()) else { return false };
-        let is_sent = self.transport.send(link, header, bytes, more).is_ok();
+        let Ok(entry) = self.endpoints.get_mut(endpoint) else { return false };
+        let is_sent = entry.can_send_at_once(bytes.len())
+            && self.transport.send(entry.link(), header, bytes, more).is_ok();
         if is_sent {
-            self.note_sent(endpoint, header, bytes.len());
+            eager::note_sent(entry, self.counters.traffic_mut(endpoint.index()), bytes.len());
+            self.environment.trace_sent(Some(endpoint), header, bytes.len());
         }
         is_sent
     }
@@ -58,8 +46,22 @@ impl<T: Transport> Context<T> {
         bytes: &[u8],
         more: bool,
     ) -> Result<(), Error> {
-        self.try_send_frame(endpoint, header, bytes.len(), |transport, link| {
-            transport.send(link, header, bytes, more)?;
+        if self.send_at_once(endpoint, header, bytes, more) {
+            return Ok(());
+        }
+        self.try_send_in_turn(endpoint, header, bytes, more)
+    }
+
+    #[cold]
+    fn try_send_in_turn(
+        &mut self,
+        endpoint: Endpoint,
+        header: Header,
+        bytes: &[u8],
+        more: bool,
+    ) -> Result<(), Error> {
+        self.try_send_built(endpoint, header, bytes.len(), more, |slot| {
+            slot.copy_from_slice(bytes);
             Ok(bytes.len())
         })
     }
@@ -74,54 +76,41 @@ impl<T: Transport> Context<T> {
         more: bool,
         fill: impl FnOnce(&mut [u8]) -> Result<usize, Error>,
     ) -> Result<(), Error> {
-        self.try_send_frame(endpoint, header, len, |transport, link| {
-            build_frame(transport, link, header, len, more, fill)
-        })
-    }
-
-    #[inline]
-    fn try_send_frame(
-        &mut self,
-        endpoint: Endpoint,
-        header: Header,
-        len: usize,
-        send: impl FnOnce(&mut T, LinkId) -> Result<usize, Blocked>,
-    ) -> Result<(), Error> {
-        let link = match self.open_link_for(endpoint, len) {
-            Some(link) => link,
-            None => self.claim_link_for(endpoint, len)?,
-        };
-        match send(&mut self.transport, link) {
-            Ok(len) => {
-                self.note_sent(endpoint, header, len);
+        if !self.endpoints.get(endpoint)?.can_send_at_once(len) {
+            self.claim_turn_and_credit(endpoint, len)?;
+        }
+        let entry = &mut self.endpoints[endpoint.index()];
+        match build_frame(&mut self.transport, entry.link(), header, len, more, fill) {
+            Ok(used) => {
+                eager::note_sent(entry, self.counters.traffic_mut(endpoint.index()), used);
+                self.environment.trace_sent(Some(endpoint), header, used);
                 Ok(())
             }
             Err(blocked) => Err(self.refuse(endpoint.index(), blocked)),
         }
     }
 
-    /// The link for a message that has to have its turn, or to look for credit, first.
+    /// Clears the way for a message that has to have its turn, or to look for credit, first.
     #[cold]
-    fn claim_link_for(&mut self, endpoint: Endpoint, len: usize) -> Result<LinkId, Error> {
+    fn claim_turn_and_credit(&mut self, endpoint: Endpoint, len: usize) -> Result<(), Error> {
         let endpoint = self.check_immediate(endpoint, len)?;
         self.look_for_credit(endpoint, len);
         let must_yield = self.queues.immediate_must_yield();
         let (mut connection, _) = self.split(endpoint, Senders::IMMEDIATE);
-        let link = if !connection.endpoint.has_credit(Credit::of(len)) {
+        let claimed = if !connection.endpoint.has_credit(Credit::of(len)) {
             Err(credit::request(&mut connection))
         } else if must_yield && connection.endpoint.is_waiting_for_turn(Senders::IMMEDIATE) {
             Err(Refusal::Transport.into())
         } else {
             // The turn ends only when there is room to use it.
-            let has_room = |link| connection.transport.reserve(link, len).map(|_| link);
-            let claimed = connection.endpoint.claim_turn(Senders::IMMEDIATE, connection.now_ns);
-            let link = claimed.then_some(connection.endpoint.link()).ok_or(Refusal::Link);
-            link.and_then(has_room).map_err(Blocked::from)
+            let room =
+                connection.claim_link().and_then(|link| connection.transport.reserve(link, len));
+            room.map(drop).map_err(Blocked::from)
         };
-        let link = link.map_err(|blocked| self.refuse(endpoint, blocked))?;
+        claimed.map_err(|blocked| self.refuse(endpoint, blocked))?;
         self.endpoints[endpoint].end_turn(Senders::IMMEDIATE);
         self.settle(endpoint);
-        Ok(link)
+        Ok(())
     }
 
     /// Checks that an immediate operation on `len` bytes is possible, and would overtake nothing.

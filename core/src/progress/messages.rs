@@ -144,8 +144,11 @@ impl<T: Transport> Context<T> {
         let (handle, endpoint) =
             (self.requests.open(None, data, delivery), self.store[record].endpoint());
         self.store.take(record, &mut self.endpoints[endpoint]);
+        let has_reply = self.store[record].reply_to().is_some();
         self.receive_record(handle.index(), record);
-        self.settle(endpoint);
+        if has_reply || self.endpoints[endpoint].next_control().is_some() {
+            self.settle(endpoint);
+        }
         handle
     }
 

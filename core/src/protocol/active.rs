@@ -9,18 +9,16 @@ use crate::{
         endpoint::EndpointEntry,
         store::{Content, Store},
     },
-    types::{Endpoint, Error, Limits, Message, Resource, Stored},
-    wire::Credit,
+    types::{Error, Limits, Message, Resource, Stored},
 };
 
 /// Where the message that a handler is looking at lies.
 #[derive(Clone, Copy)]
 pub(crate) enum Origin {
+    Frame,
+    Store(Stored),
     /// Nowhere: the handler has kept it.
     Kept,
-    /// In its frame, which has yet to return this credit.
-    Frame(Endpoint, Credit),
-    Store(Stored),
 }
 
 pub(crate) struct ActiveMessages {
@@ -45,10 +43,10 @@ impl ActiveMessages {
         self.current = Some(origin);
     }
 
-    /// Where the message lies that the handler has returned from.
+    /// Ends the message that the handler has returned from, and says whether it was kept.
     #[inline]
-    pub fn end(&mut self) -> Origin {
-        self.current.take().unwrap_or(Origin::Kept)
+    pub fn end(&mut self) -> bool {
+        matches!(self.current.take(), Some(Origin::Kept))
     }
 
     /// Whether a handler is looking at a message, so that a frame may be in use.
@@ -68,7 +66,7 @@ impl ActiveMessages {
         }
         let record = match (self.current, message.data) {
             (Some(Origin::Store(stored)), _) if store.get(stored).is_some() => stored.index(),
-            (Some(Origin::Frame(..)), Some(data)) => {
+            (Some(Origin::Frame), Some(data)) => {
                 let room = Content::room_for(data.len());
                 let record =
                     store.add_message(endpoint, message.envelope, data.len(), None, room)?;

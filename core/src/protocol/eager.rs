@@ -12,7 +12,7 @@ use crate::{
         store::Store,
     },
     transport::Transport,
-    types::{Error, MessageHeader},
+    types::{Error, MessageHeader, Traffic},
     wire::{Credit, Frame},
 };
 
@@ -32,12 +32,18 @@ pub(crate) fn start<T: Transport>(
             .send_frame(Frame::BeginFragments { message, len: len as u64, request: id }, true)?;
         request.mark_started();
     }
-    connection.endpoint.spend(Credit::of(len));
-    connection.traffic.count_sent(len);
+    note_sent(connection.endpoint, connection.traffic, len);
     if synchronous {
         request.await_reply(Awaited::Match);
     }
     Ok((!is_whole).then_some(Fragments::Sending))
+}
+
+/// Pays for a message of `len` bytes that has begun to leave, and counts it.
+#[inline]
+pub(crate) fn note_sent(endpoint: &mut EndpointEntry, traffic: &mut Traffic, len: usize) {
+    endpoint.spend(Credit::of(len));
+    traffic.count_sent(len);
 }
 
 /// The sender of a message in fragments.

@@ -178,7 +178,7 @@ impl Data {
     }
 
     /// Ends the operation's use of the memory, and returns the buffer if it was owned. No bytes remain.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&mut self) -> Buffer {
         let len = mem::take(&mut self.len);
         if let Shape::Owned { capacity, release } = self.shape {

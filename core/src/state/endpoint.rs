@@ -319,6 +319,12 @@ impl EndpointEntry {
         len < self.gates.send_below
     }
 
+    /// The same for a message, which also needs credit.
+    #[inline]
+    pub fn can_send_at_once(&self, len: usize) -> bool {
+        self.sends_at_once(len) && self.has_credit(Credit::of(len))
+    }
+
     #[inline]
     pub fn send_credit(&self) -> &SendCredit {
         &self.send_credit

@@ -9,10 +9,12 @@ use super::{
 };
 use crate::{
     matching::{self, Key},
-    memory::{Arena, List, Pool},
+    memory::{Arena, FlatPool, List},
     types::{Endpoint, Error, Resource, Usage, WorkerId},
     wire::ReceiveLimits,
 };
+
+const STALE: Error = Error::Stale(Resource::Endpoint);
 
 #[derive(Default)]
 #[repr(C)]
@@ -22,7 +24,7 @@ struct Slot {
 }
 
 pub(crate) struct Endpoints {
-    pool: Pool<Slot, 1>,
+    pool: FlatPool<Slot, 1>,
     /// Those whose peer is known, and that have not ended.
     by_peer_id: matching::Index,
     /// Those with an event or a held message for the handler, which take turns.
@@ -31,12 +33,12 @@ pub(crate) struct Endpoints {
 
 impl Endpoints {
     pub const fn bytes(capacity: usize) -> usize {
-        Pool::<Slot, 1>::bytes(capacity) + matching::Index::bytes(capacity)
+        FlatPool::<Slot, 1>::bytes(capacity) + matching::Index::bytes(capacity)
     }
 
     pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
         Self {
-            pool: Pool::new(arena, capacity, salt as u32),
+            pool: FlatPool::new(arena, capacity, salt as u32),
             by_peer_id: matching::Index::new(arena, capacity, salt),
             awaiting_handler: List::default(),
         }
@@ -72,13 +74,12 @@ impl Endpoints {
     /// The entry behind a handle, whether or not it has ended.
     #[inline]
     pub fn get(&self, endpoint: Endpoint) -> Result<&EndpointEntry, Error> {
-        self.pool.get(endpoint.0).map(|slot| &slot.entry).ok_or(Error::Stale(Resource::Endpoint))
+        if self.pool.is_current(endpoint.0) { Ok(&self[endpoint.index()]) } else { Err(STALE) }
     }
 
     #[inline]
     pub fn get_mut(&mut self, endpoint: Endpoint) -> Result<&mut EndpointEntry, Error> {
-        let slot = self.pool.get_mut(endpoint.0);
-        slot.map(|slot| &mut slot.entry).ok_or(Error::Stale(Resource::Endpoint))
+        if self.pool.is_current(endpoint.0) { Ok(&mut self[endpoint.index()]) } else { Err(STALE) }
     }
 
     /// The entry behind a handle, if it takes new operations.

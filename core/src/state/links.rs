@@ -2,7 +2,7 @@
 
 use super::EndpointId;
 use crate::{
-    memory::{Arena, List, Pool},
+    memory::{Arena, FlatPool, List},
     types::{Endpoint, LinkId, Listener, Usage},
     wire::Rejection,
 };
@@ -30,18 +30,18 @@ impl Role {
 }
 
 pub(crate) struct Links {
-    roles: Pool<Role, 1>,
+    roles: FlatPool<Role, 1>,
     /// Incoming links that have no endpoint, oldest first.
     unaccepted: List,
 }
 
 impl Links {
     pub const fn bytes(capacity: usize) -> usize {
-        Pool::<Role, 1>::bytes(capacity)
+        FlatPool::<Role, 1>::bytes(capacity)
     }
 
     pub fn new(arena: &mut Arena, capacity: usize) -> Self {
-        Self { roles: Pool::new(arena, capacity, 0), unaccepted: List::default() }
+        Self { roles: FlatPool::new(arena, capacity, 0), unaccepted: List::default() }
     }
 
     pub fn usage(&self) -> Usage {

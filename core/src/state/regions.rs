@@ -5,7 +5,7 @@
 use super::{RegionId, RequestId, environment::Environment, span::Span};
 use crate::{
     matching::{self, Key},
-    memory::{Arena, List, Pool},
+    memory::{Arena, FlatPool, List},
     transport::Transport,
     types::{Access, Buffer, Error, Handle, MAX_ENTRIES, Refused, Region, RemoteAddress},
     types::{Resource, Usage},
@@ -45,7 +45,7 @@ impl RegionEntry {
 }
 
 pub(crate) struct Regions {
-    pool: Pool<RegionEntry, 1>,
+    pool: FlatPool<RegionEntry, 1>,
     by_number: matching::Index,
     /// Deregistered regions whose last pin has ended.
     unpinned: List,
@@ -53,12 +53,12 @@ pub(crate) struct Regions {
 
 impl Regions {
     pub const fn bytes(capacity: usize) -> usize {
-        Pool::<RegionEntry, 1>::bytes(capacity) + matching::Index::bytes(capacity)
+        FlatPool::<RegionEntry, 1>::bytes(capacity) + matching::Index::bytes(capacity)
     }
 
     pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
         Self {
-            pool: Pool::new(arena, capacity, salt as u32),
+            pool: FlatPool::new(arena, capacity, salt as u32),
             by_number: matching::Index::new(arena, capacity, salt),
             unpinned: List::default(),
         }

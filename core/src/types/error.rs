@@ -5,6 +5,9 @@ use core::fmt;
 /// Why an operation was refused or failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+// With a one-byte tag, every result that holds an error is copied in pieces at odd offsets, and each
+// such load waits for the stores before it.
+#[repr(u64)]
 pub enum Error {
     /// There is no room right now. Make progress and try again.
     Full,

@@ -1,5 +1,7 @@
 //! The amounts in which peers speak of each other's stores.
 
+use core::hint::select_unpredictable;
+
 use crate::types::{BLOCK_BYTES, INLINE_BYTES, Limits};
 
 /// An amount of the store. As a running total, it wraps.
@@ -16,8 +18,9 @@ impl Credit {
     /// The cost of an eager message of `len` bytes.
     #[inline]
     pub fn of(len: usize) -> Self {
-        let blocks = if len <= INLINE_BYTES { 0 } else { (len - 1) / BLOCK_BYTES + 1 };
-        Self { messages: 1, blocks: blocks as u32 }
+        let blocks =
+            ((len as u64).wrapping_add(BLOCK_BYTES as u64 - 1) / BLOCK_BYTES as u64) as u32;
+        Self { messages: 1, blocks: select_unpredictable(len <= INLINE_BYTES, 0, blocks) }
     }
 
     #[inline]

@@ -147,7 +147,7 @@ fn done_ends_only_a_request_that_waits_for_it() {
 #[test]
 fn burst_completes_matching_receives_in_posting_order() {
     let mut rig = Rig::open(|_| {});
-    let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(32)), 32, 0);
+    let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(32, 1)), 32, 1, 0);
     for wanted in [Match::tag(9), Match::ANY, Match::tag(7)] {
         let receive = rig.requests.open(None, buffer(&[0; 2]).into(), Delivery::Handler);
         receives.post(receive.index(), tag::pattern(wanted));
@@ -175,7 +175,7 @@ fn kept_message_goes_on_costing_credit() {
         data,
         len: 100,
     };
-    active.begin(Origin::Frame(source, Credit::of(100)));
+    active.begin(Origin::Frame);
     let stored = active.keep(endpoint, &mut rig.store, message()).unwrap();
     assert!(active.keep(endpoint, &mut rig.store, message()).is_err());
     assert_eq!(endpoint.receive_credit().held(), Credit::of(100));

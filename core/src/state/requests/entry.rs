@@ -1,6 +1,6 @@
 //! What a worker knows of one request, apart from its protocol's own state.
 
-use core::{mem, ops::Range};
+use core::{hint::cold_path, mem, ops::Range};
 
 use crate::{
     memory::NONE,
@@ -140,13 +140,19 @@ impl RequestEntry {
         self.error = None;
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn take_completion(&mut self, request: Option<Request>) -> Completion {
+        // Copying an error's bytes costs more than this branch.
+        let mut status = Ok(());
+        if let Some(error) = &self.error {
+            cold_path();
+            status = Err(*error);
+        }
         Completion {
             request,
             user_data: self.user_data,
             endpoint: self.endpoint,
-            status: self.error.map_or(Ok(()), Err),
+            status,
             buffer: self.data.finish(),
             len: self.len,
             tag: self.tag,

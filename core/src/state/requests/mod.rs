@@ -12,7 +12,7 @@ use quota::{Holdings, pool_capacity};
 
 use super::{EndpointId, RequestId, data::Data};
 use crate::{
-    memory::{Arena, Links, List, Nodes, Pool, footprint},
+    memory::{Arena, FlatPool, Links, List, Nodes, footprint},
     types::{Completion, Endpoint, Error, Handle, Limits, LinkId, MessageHeader, Request},
     types::{Resource, Usage, no_unwind},
     wire::WireRequestId,
@@ -32,7 +32,7 @@ struct EndpointRequests {
 }
 
 pub(crate) struct Requests {
-    pool: Pool<RequestEntry, 3>,
+    pool: FlatPool<RequestEntry, 3>,
     /// The `requests` limit, or what it has grown to.
     limit: usize,
     completions: CompletionQueue,
@@ -52,14 +52,14 @@ impl Requests {
     }
 
     pub const fn bytes(limits: &Limits) -> usize {
-        Pool::<RequestEntry, 3>::bytes(Self::capacity(limits))
+        FlatPool::<RequestEntry, 3>::bytes(Self::capacity(limits))
             + footprint::<EndpointRequests>(limits.peers)
             + footprint::<List>(limits.links())
     }
 
     pub fn new(arena: &mut Arena, limits: &Limits, salt: u64) -> Self {
         Self {
-            pool: Pool::new(arena, Self::capacity(limits), salt as u32),
+            pool: FlatPool::new(arena, Self::capacity(limits), salt as u32),
             limit: limits.requests,
             completions: CompletionQueue::default(),
             scoped: List::default(),
@@ -173,7 +173,7 @@ impl Requests {
     }
 
     /// Frees a complete request whose handle the program has never had.
-    #[inline]
+    #[inline(always)]
     fn free(&mut self, request: RequestId) -> Completion {
         self.pool.entry(request).vacate().take_completion(None)
     }
@@ -192,13 +192,13 @@ impl Requests {
     /// A request that the program holds. Those of a scope and our own are not its to touch.
     #[inline]
     pub fn get(&self, request: Request) -> Result<&RequestEntry, Error> {
-        let is_public =
-            |it: &&RequestEntry| matches!(it.delivery, Delivery::Handler | Delivery::Caller);
-        self.pool.get(request.0).filter(is_public).ok_or(Error::Stale(Resource::Request))
+        let is_public = self.pool.is_current(request.0)
+            && matches!(self[request.index()].delivery, Delivery::Handler | Delivery::Caller);
+        if is_public { Ok(&self[request.index()]) } else { Err(Error::Stale(Resource::Request)) }
     }
 
     /// Takes the completion of a request that the program holds, if it has one.
-    #[inline]
+    #[inline(always)]
     pub fn test(&mut self, request: Request) -> Result<Option<Completion>, Error> {
         let RequestEntry { stage: Stage::Complete, delivery, .. } = *self.get(request)? else {
             return Ok(None);
@@ -215,7 +215,7 @@ impl Requests {
     }
 
     /// Takes the oldest completion that the handler has yet to see.
-    #[inline]
+    #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         let request = self.completions.pop(&mut self.pool)?;
         let entry = self.pool.entry(request);
@@ -282,7 +282,7 @@ impl Requests {
     }
 
     /// Takes the completion of one that is complete.
-    #[inline]
+    #[inline(always)]
     pub fn take_scoped(&mut self, request: RequestId) -> Completion {
         self.scoped.remove(&mut self.pool, request);
         self.free(request)
