@@ -14,7 +14,9 @@ use crate::{
 ///
 /// # Safety
 ///
-/// No method unwinds, since each is called by a method of a transport, which must not.
+/// No method unwinds, since each is called by a method of a transport, which must not. What
+/// [`retained`](Self::retained) returns is the last datagram from `receive`, at the same address,
+/// and no other method moves or changes it.
 pub unsafe trait Carrier {
     /// What a listener is called.
     type Name: Copy + PartialEq + Send + 'static;
@@ -59,7 +61,7 @@ pub unsafe trait Carrier {
     }
 
     /// Copies in one datagram, `head` and then `payload`, which may wait for `flush`. Without a
-    /// link it is a reset for a stranger, and may be dropped.
+    /// link it is a reset for an unknown sender, and may be dropped.
     ///
     /// After a refusal, links are offered again in turn, from the next pass on.
     fn send(
@@ -70,6 +72,16 @@ pub unsafe trait Carrier {
         payload: &[u8],
     ) -> Result<(), Refusal>;
 
+    /// Like `send`, for up to [`MAX_BURST`](super::MAX_BURST) whole datagrams of one link, which a
+    /// carrier may send at once and without a copy. Returns how many it took before it refused one.
+    #[inline]
+    fn send_burst(&mut self, link: LinkId, peer: &Self::Peer, datagrams: &[&[u8]]) -> usize {
+        let parts = datagrams.iter().map_while(|datagram| datagram.split_first_chunk());
+        parts
+            .take_while(|(head, payload)| self.send(Some(link), peer, head, payload).is_ok())
+            .count()
+    }
+
     /// Sends what `send` has gathered.
     fn flush(&mut self) {}
 
@@ -78,6 +90,13 @@ pub unsafe trait Carrier {
 
     /// The next datagram, at any alignment. It is not needed after the next call of any method.
     fn receive(&mut self) -> Option<Received<'_, Self::Peer>>;
+
+    /// The last datagram, or no bytes before the first, if this carrier keeps each one in place
+    /// until the next `receive`. Packets that come in order and 8-byte aligned are then not copied.
+    #[inline]
+    fn retained(&self) -> Option<&[u8]> {
+        None
+    }
 
     /// Does what needs a system call or a timer.
     fn housekeep(&mut self, _now_ns: u64) {}

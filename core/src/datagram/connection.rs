@@ -1,19 +1,22 @@
-//! One connection: its stage of life, its timers, and what it has to say.
+//! One connection: its state, its timers, and what it has to send.
+
+use zerocopy::IntoBytes;
 
 use super::{
     Carrier, Config, Storage,
     receiver::Receiver,
-    sender::{SendPool, Sender},
-    wire::{self, ConnectionId, Head, Kind},
+    send_pool::SendPool,
+    sender::Sender,
+    wire::{ConnectionId, DatagramHeader, FRAME_BYTES, HEAD_BYTES, Kind, Parameters},
 };
-use crate::{
-    Error,
-    transport::{LinkId, Refusal},
-};
+use crate::{Error, transport::Refusal};
+
+const BLACK_HOLE: Error =
+    Error::Unavailable("the peer answers, but the path drops long datagrams (check its MTU)");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum State {
-    /// Saying hello, for at most `timeout_ns`.
+    /// Sending `Hello`, for at most `timeout_ns`.
     Connecting {
         timeout_ns: u64,
     },
@@ -31,90 +34,115 @@ pub(super) struct Connection<Peer> {
     pub id: ConnectionId,
     pub peer_id: ConnectionId,
     pub state: State,
-    /// The longest datagram that the path and both sides can take.
-    pub datagram_bytes: usize,
+    /// What the path and both sides can take.
+    pub parameters: Parameters,
     pub sender: Sender,
     pub receiver: Receiver,
-    /// A `Hello`, `Welcome` or `Ping` that has yet to leave.
-    pub signal: Option<Kind>,
-    /// When the peer was last heard, moved on by any time that this side was absent.
-    pub heard_ns: u64,
-    pinged_ns: u64,
+    /// A `Hello`, `Welcome`, `Ping`, or the `Ack` that answers a ping, which has yet to leave.
+    pub pending_control: Option<Kind>,
+    /// When the last datagram came, moved on by any time that this side was absent.
+    pub last_received_ns: u64,
+    last_probe_ns: u64,
     pub has_rejected: bool,
-    pub owes_up: bool,
     pub has_refused: bool,
-    pub owes_writable: bool,
+    pub is_up_pending: bool,
+    pub is_writable_pending: bool,
+}
+
+/// Hands one connection's datagrams to the carrier.
+pub(super) struct Output<'a, C: Carrier> {
+    carrier: &'a mut C,
+    peer: C::Peer,
+    header: DatagramHeader,
+    has_sent: bool,
+}
+
+impl<C: Carrier> Output<'_, C> {
+    #[inline]
+    pub fn header(&self, kind: Kind) -> [u8; HEAD_BYTES] {
+        DatagramHeader { kind, ..self.header }.to_bytes()
+    }
+
+    pub fn send(&mut self, kind: Kind, payload: &[u8]) -> Result<(), Refusal> {
+        self.carrier.send(
+            Some(self.header.from.link()),
+            &self.peer,
+            &self.header(kind),
+            payload,
+        )?;
+        self.has_sent = true;
+        Ok(())
+    }
+
+    /// Returns how many of them the carrier took.
+    pub fn send_burst(&mut self, datagrams: &[&[u8]]) -> usize {
+        let sent = self.carrier.send_burst(self.header.from.link(), &self.peer, datagrams);
+        self.has_sent |= sent > 0;
+        sent
+    }
 }
 
 impl<Peer: Copy> Connection<Peer> {
-    pub fn new(peer: Peer, id: ConnectionId, datagram_bytes: usize, now_ns: u64) -> Self {
+    pub fn new(peer: Peer, id: ConnectionId, parameters: Parameters, now_ns: u64) -> Self {
         Self {
             peer,
             id,
             peer_id: ConnectionId::UNKNOWN,
             state: State::Open,
-            datagram_bytes,
+            parameters,
             sender: Sender::new(now_ns),
             receiver: Receiver::new(),
-            signal: None,
-            heard_ns: now_ns,
-            pinged_ns: now_ns,
+            pending_control: None,
+            last_received_ns: now_ns,
+            last_probe_ns: now_ns,
             has_rejected: false,
-            owes_up: false,
             has_refused: false,
-            owes_writable: false,
+            is_up_pending: false,
+            is_writable_pending: false,
         }
     }
 
-    pub fn link(&self) -> LinkId {
-        self.id.link()
-    }
-
-    pub fn part_bytes(&self) -> usize {
-        wire::part_bytes(self.datagram_bytes)
-    }
-
     pub fn max_body(&self) -> usize {
-        wire::packet_bytes(self.part_bytes()) - wire::FRAME_BYTES
+        self.parameters.packet_bytes() - FRAME_BYTES
     }
 
-    pub fn head(&self, kind: Kind) -> Head {
-        Head { kind, to: self.peer_id, from: self.id, ack: self.receiver.ack }
+    pub fn header(&self, kind: Kind) -> DatagramHeader {
+        DatagramHeader { kind, to: self.peer_id, from: self.id, ack: self.receiver.ack() }
     }
 
     /// Whether `transmit` may have something to send.
     pub fn has_output(&self, now_ns: u64) -> bool {
-        self.signal.is_some() || self.sender.has_backlog() || self.owes_ack(now_ns)
+        self.pending_control.is_some() || self.sender.has_backlog() || self.is_ack_due(now_ns)
     }
 
-    fn owes_ack(&self, now_ns: u64) -> bool {
+    fn is_ack_due(&self, now_ns: u64) -> bool {
         self.receiver.ack_due_ns.is_some_and(|due_ns| due_ns <= now_ns)
     }
 
-    /// Sends all that is due. Every datagram carries the acknowledgement.
+    /// Sends all that is due. Every datagram carries the acknowledgement, but only an `Ack` has
+    /// room for a long bitmap.
     pub fn transmit<C: Carrier<Peer = Peer>, S: Storage>(
         &mut self,
         carrier: &mut C,
         pool: &mut SendPool<S>,
         now_ns: u64,
     ) -> Result<(), Refusal> {
-        let (head, link, peer) = (self.head(Kind::Ack), self.link(), self.peer);
-        let (part_bytes, owes_ack) = (self.part_bytes(), self.owes_ack(now_ns));
-        let mut has_sent = false;
-        let mut send = |kind, payload: &[u8], has_sent: &mut bool| {
-            carrier.send(Some(link), &peer, &Head { kind, ..head }.to_bytes(), payload)?;
-            self.receiver.ack_due_ns = None;
-            *has_sent = true;
-            Ok(())
-        };
-        if let Some(kind) = self.signal {
-            send(kind, &[], &mut false)?;
-            self.signal = None;
+        let header = self.header(Kind::Ack);
+        let mut output = Output { carrier, peer: self.peer, header, has_sent: false };
+        if let Some(kind) = self.pending_control.filter(|&kind| kind != Kind::Ack) {
+            output.send(kind, &[])?;
+            (self.pending_control, output.has_sent) = (None, false);
         }
-        self.sender.transmit(pool, part_bytes, now_ns, |part, payload| {
-            send(Kind::Data(part), payload, &mut has_sent)
-        })?;
-        if owes_ack && !has_sent { send(Kind::Ack, &[], &mut has_sent) } else { Ok(()) }
+        let outcome = self.sender.transmit(pool, &mut output, self.parameters, now_ns);
+        if output.has_sent && !self.receiver.exceeds_ack() {
+            self.receiver.ack_due_ns = None;
+        }
+        outcome?;
+        if self.pending_control.is_some() || self.is_ack_due(now_ns) {
+            output.send(Kind::Ack, self.receiver.rest_of_ack().as_bytes())?;
+            (self.pending_control, self.receiver.ack_due_ns) = (None, None);
+        }
+        Ok(())
     }
 
     /// When `expire` must next be called.
@@ -134,16 +162,17 @@ impl<Peer: Copy> Connection<Peer> {
         if self.is_connecting() || self.sender.awaits_answer() {
             self.sender.probe_due_ns(config.keepalive_ns())
         } else {
-            self.heard_ns.max(self.pinged_ns) + config.keepalive_ns()
+            self.last_received_ns.max(self.last_probe_ns).saturating_add(config.keepalive_ns())
         }
     }
 
     fn give_up_ns(&self, config: &Config) -> u64 {
-        match self.state {
-            State::Connecting { timeout_ns } => self.heard_ns.saturating_add(timeout_ns),
-            State::Lingering { until_ns } => until_ns,
-            _ => self.heard_ns.saturating_add(config.silence_timeout_ns.unwrap_or(u64::MAX)),
-        }
+        let timeout_ns = match self.state {
+            State::Connecting { timeout_ns } => timeout_ns,
+            State::Lingering { until_ns } => return until_ns,
+            _ => config.silence_timeout_ns.unwrap_or(u64::MAX),
+        };
+        self.last_received_ns.saturating_add(timeout_ns)
     }
 
     /// Acts on a timer that fires `late_ns` after its time. Returns whether a packet goes again,
@@ -157,32 +186,39 @@ impl<Peer: Copy> Connection<Peer> {
     ) -> Result<bool, Error> {
         // A worker that was not listening cannot blame the silence on its peer.
         if late_ns > config.keepalive_ns() {
-            self.heard_ns = (self.heard_ns + late_ns).min(now_ns);
+            self.last_received_ns = self.last_received_ns.saturating_add(late_ns).min(now_ns);
         }
         if self.give_up_ns(config) <= now_ns {
-            return Err(self.absence());
+            return Err(self.silence_error());
         }
-        if self.owes_ack(now_ns) {
+        if self.is_ack_due(now_ns) {
             self.receiver.ack_due_ns = Some(0);
         }
-        if self.probe_due_ns(config) > now_ns {
-            return Ok(false);
+        let is_probe_due = self.probe_due_ns(config) <= now_ns;
+        let retransmits = is_probe_due && self.sender.awaits_answer();
+        if is_probe_due {
+            self.probe(pool, now_ns);
         }
-        let repeats = self.sender.awaits_answer();
-        if self.is_connecting() {
-            self.signal = Some(Kind::Hello(self.datagram_bytes));
-        } else if !repeats {
-            self.signal.get_or_insert(Kind::Ping);
-        }
-        if self.is_connecting() || repeats {
-            self.sender.probe(pool, now_ns);
-        }
-        self.pinged_ns = now_ns;
-        Ok(repeats)
+        let has_failed = self.sender.black_hole.has_failed(config.black_hole_timeout_ns());
+        if has_failed { Err(BLACK_HOLE) } else { Ok(retransmits) }
     }
 
-    /// What the peer's absence means at this stage.
-    pub fn absence(&self) -> Error {
+    /// Repeats the `Hello` or the oldest packet, or else sends a keepalive.
+    fn probe<S: Storage>(&mut self, pool: &mut SendPool<S>, now_ns: u64) {
+        if self.is_connecting() {
+            self.pending_control = Some(Kind::Hello(self.parameters));
+        } else if !self.sender.awaits_answer() || self.sender.has_probed() {
+            // Beside a packet, a ping tells a path that drops it from a peer that is not polling.
+            self.pending_control.get_or_insert(Kind::Ping);
+        }
+        if self.is_connecting() || self.sender.awaits_answer() {
+            self.sender.probe(pool, self.parameters, now_ns);
+        }
+        self.last_probe_ns = now_ns;
+    }
+
+    /// What the peer's absence means in this state.
+    pub fn silence_error(&self) -> Error {
         if self.is_connecting() { Error::Unreachable } else { Error::PeerLost }
     }
 }

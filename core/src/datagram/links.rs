@@ -8,8 +8,8 @@ use super::{
     pool::Pool,
     receiver::Incoming,
     schedule::Queue,
-    sender::SendPool,
-    wire::{self, ConnectionId, Head, Kind, MIN_DATAGRAM_BYTES},
+    send_pool::SendPool,
+    wire::{ConnectionId, DatagramHeader, Kind, MIN_DATAGRAM_BYTES, Parameters},
 };
 use crate::{
     Error,
@@ -25,10 +25,20 @@ const LINGER_NS: u64 = 250_000_000;
 
 /// A request to connect that the core has not seen yet.
 #[derive(Clone, Copy)]
-pub(super) struct Caller<Peer> {
+pub(super) struct ConnectRequest<Peer> {
     pub peer: Peer,
-    pub hello: Head,
-    pub datagram_bytes: usize,
+    pub hello: DatagramHeader,
+    pub offer: Parameters,
+}
+
+/// The packet whose frames the core is being given.
+#[derive(Clone, Copy)]
+pub(super) struct Delivery {
+    pub link: LinkId,
+    /// Of the next frame.
+    pub offset: usize,
+    /// Whether it is the carrier's last datagram, or else the link's oldest buffered packet.
+    pub is_in_place: bool,
 }
 
 pub(super) struct Links<Peer, S: Storage> {
@@ -38,12 +48,11 @@ pub(super) struct Links<Peer, S: Storage> {
     pub connections: S::Array<Option<Connection<Peer>>>,
     /// The peer's id of each accepted link, packed so that a repeated hello is quick to find.
     pub accepted: S::Array<ConnectionId>,
-    pub callers: ArrayVec<Caller<Peer>, 16>,
+    pub backlog: ArrayVec<ConnectRequest<Peer>, 16>,
     pub outgoing: SendPool<S>,
     pub incoming: Pool<Incoming, S>,
-    /// The link whose packets are being delivered, and the next frame's place in the oldest.
     /// Nothing more is taken from the carrier meanwhile, so there is only one.
-    pub delivering: Option<(LinkId, usize)>,
+    pub delivery: Option<Delivery>,
     pub to_transmit: Queue<S>,
     pub to_report: Queue<S>,
     pub timers: TimerTree<S::Array<u64>>,
@@ -54,18 +63,17 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     pub fn new(config: Config, storage: &mut S) -> Result<Self, Error> {
         let Config { links, datagram_bytes, shared_packets, .. } = config;
         config.check()?;
-        let packet_bytes = wire::packet_bytes(wire::part_bytes(datagram_bytes));
-        let packets = Pool::new(storage, links + shared_packets, packet_bytes)?;
+        let packet_bytes = Parameters { datagram_bytes, is_extended: true }.packet_bytes();
         Ok(Self {
             config,
             now_ns: 0,
             counters: Counters::default(),
             connections: storage.array(links, |_| None)?,
             accepted: storage.array(links, |_| ConnectionId::UNKNOWN)?,
-            callers: ArrayVec::new(),
-            outgoing: SendPool { packets, spare: shared_packets },
+            backlog: ArrayVec::new(),
+            outgoing: SendPool::new(storage, links, shared_packets, packet_bytes)?,
             incoming: Pool::new(storage, shared_packets, packet_bytes)?,
-            delivering: None,
+            delivery: None,
             to_transmit: Queue::new(storage, links)?,
             to_report: Queue::new(storage, links)?,
             timers: TimerTree::new(storage.array(2 * links, |_| 0)?),
@@ -90,13 +98,10 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     ) -> &mut Connection<Peer> {
         let id = ConnectionId::new(link, self.next_random());
         let datagram_bytes = datagram_bytes.clamp(MIN_DATAGRAM_BYTES, self.config.datagram_bytes);
+        let parameters = Parameters { datagram_bytes, is_extended: true };
         self.to_transmit.push(link);
-        self.connections[link.index()].insert(Connection::new(
-            peer,
-            id,
-            datagram_bytes,
-            self.now_ns,
-        ))
+        self.outgoing.add_link();
+        self.connections[link.index()].insert(Connection::new(peer, id, parameters, self.now_ns))
     }
 
     /// Lets links that have something to send do so, in turn.
@@ -122,8 +127,9 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
             let Some(connection) = &mut self.connections[link.index()] else { continue };
             let late_ns = self.now_ns - due_ns;
             match connection.expire(&mut self.outgoing, &self.config, self.now_ns, late_ns) {
-                Ok(repeats) => {
-                    self.counters.retransmitted += u64::from(repeats);
+                Ok(retransmits) => {
+                    let count = &mut self.counters.retransmitted;
+                    *count = count.wrapping_add(retransmits.into());
                     self.schedule(link);
                 }
                 Err(error) => self.fail(link, error),
@@ -132,12 +138,13 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     }
 
     /// Queues whatever a change to a connection has made necessary.
+    #[inline]
     pub fn schedule(&mut self, link: LinkId) {
         let Some(connection) = &self.connections[link.index()] else { return };
         if connection.has_output(self.now_ns) {
             self.to_transmit.push(link);
         }
-        if connection.owes_up || connection.owes_writable {
+        if connection.is_up_pending || connection.is_writable_pending {
             self.to_report.push(link);
         }
         self.timers.set_if_sooner(link.index(), connection.deadline_ns(&self.config));
@@ -157,20 +164,20 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         self.to_report.push(link);
     }
 
-    /// The next news of a link that exists.
-    pub fn report(&mut self) -> Option<LinkEvent> {
+    /// The next event of a link that exists.
+    pub fn next_event(&mut self) -> Option<LinkEvent> {
         for _ in 0..self.to_report.len() {
             let link = self.to_report.pop()?;
             let Some(connection) = &mut self.connections[link.index()] else { continue };
-            let has_frames = self.delivering.is_some_and(|(busy, _)| busy == link);
-            if core::mem::take(&mut connection.owes_up) {
+            let has_frames = self.delivery.is_some_and(|delivery| delivery.link == link);
+            if core::mem::take(&mut connection.is_up_pending) {
                 self.to_report.push(link);
                 return Some(LinkEvent::Up(link));
             }
             match &mut connection.state {
                 State::Down(Some(_)) if has_frames => self.to_report.push(link),
                 State::Down(error @ Some(_)) => return Some(LinkEvent::Down(link, error.take()?)),
-                State::Open if core::mem::take(&mut connection.owes_writable) => {
+                State::Open if core::mem::take(&mut connection.is_writable_pending) => {
                     return Some(LinkEvent::Writable(link));
                 }
                 _ => {}
@@ -181,15 +188,16 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
 
     pub fn close(&mut self, carrier: &mut impl Carrier<Peer = Peer>, link: LinkId) {
         let Some(connection) = &mut self.connections[link.index()] else { return };
-        self.delivering.take_if(|(busy, _)| *busy == link);
+        self.delivery.take_if(|delivery| delivery.link == link);
         connection.receiver.clear(&mut self.incoming);
-        (connection.owes_up, connection.owes_writable) = (false, false);
+        (connection.is_up_pending, connection.is_writable_pending) = (false, false);
         if connection.state == State::Open {
-            connection.sender.open_window();
+            connection.sender.congestion.lift_window();
             // What the carrier refuses now is aborted, like what the network loses.
             _ = connection.transmit(carrier, &mut self.outgoing, self.now_ns);
             if connection.has_rejected && !connection.sender.is_idle() {
-                connection.state = State::Lingering { until_ns: self.now_ns + LINGER_NS };
+                connection.state =
+                    State::Lingering { until_ns: self.now_ns.saturating_add(LINGER_NS) };
                 carrier.flush();
                 return self.schedule(link);
             }
@@ -201,7 +209,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     pub fn remove(&mut self, carrier: &mut impl Carrier<Peer = Peer>, link: LinkId) {
         let Some(mut connection) = self.connections[link.index()].take() else { return };
         if connection.peer_id != ConnectionId::UNKNOWN {
-            let reset = connection.head(Kind::Reset).to_bytes();
+            let reset = connection.header(Kind::Reset).to_bytes();
             for _ in 0..RESETS {
                 _ = carrier.send(Some(link), &connection.peer, &reset, &[]);
             }
@@ -209,6 +217,7 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         carrier.flush();
         carrier.close(link, &connection.peer);
         connection.sender.clear(&mut self.outgoing);
+        self.outgoing.remove_link();
         self.accepted[link.index()] = ConnectionId::UNKNOWN;
         self.timers.clear(link.index());
     }

@@ -8,13 +8,16 @@
 //! needs more. Packets live in two pools that all links share, so a peer costs one packet buffer
 //! and a few hundred bytes.
 
+mod black_hole;
 mod carrier;
+mod congestion;
 mod connection;
 mod input;
 mod links;
 mod pool;
 mod receiver;
 mod schedule;
+mod send_pool;
 mod sender;
 #[cfg(test)]
 mod tests;
@@ -23,10 +26,14 @@ mod wire;
 
 pub use carrier::{Carrier, Entrance, Received, Route};
 pub use transport::{Datagrams, Storage};
-pub use wire::{HEAD_BYTES, MIN_BODY, MIN_DATAGRAM_BYTES};
+pub use wire::{HEAD_BYTES, MIN_BODY, MIN_DATAGRAM_BYTES, is_hello};
 
 use crate::Error;
 use wire::{ConnectionId, MAX_DATAGRAM_BYTES};
+
+/// The most datagrams in one [`Carrier::send_burst`].
+pub const MAX_BURST: usize = 128;
+const DEFAULT_TIMEOUT_NS: u64 = 10_000_000_000;
 
 /// The sizes and timeouts of a [`Datagrams`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,7 +56,7 @@ pub struct Config {
 impl Config {
     /// The defaults: 512 shared packets, and a silence timeout of 10 s.
     pub const fn new(name: &'static str, links: usize, datagram_bytes: usize, seed: u64) -> Self {
-        let silence_timeout_ns = Some(10_000_000_000);
+        let silence_timeout_ns = Some(DEFAULT_TIMEOUT_NS);
         Self { name, links, datagram_bytes, shared_packets: 512, silence_timeout_ns, seed }
     }
 
@@ -74,6 +81,12 @@ impl Config {
     fn keepalive_ns(&self) -> u64 {
         const LONGEST_NS: u64 = 1_000_000_000;
         self.silence_timeout_ns.map_or(LONGEST_NS, |timeout| (timeout / 10).min(LONGEST_NS))
+    }
+
+    /// How long a packet may keep being lost while the peer answers. It leaves time for the probes
+    /// that notice, so that the link fails within the silence timeout.
+    fn black_hole_timeout_ns(&self) -> u64 {
+        self.silence_timeout_ns.unwrap_or(DEFAULT_TIMEOUT_NS) - 2 * self.keepalive_ns()
     }
 }
 

@@ -8,15 +8,15 @@ use crate::Error;
 /// A buffer's position in its pool.
 pub(super) type Slot = u32;
 
-struct Entry<Note> {
-    note: Note,
+struct Entry<State> {
+    state: State,
     next: Option<Slot>,
 }
 
-/// Equal, 8-byte aligned buffers, each with a note about its packet.
-pub(super) struct Pool<Note, S: Storage> {
+/// Equal, 8-byte aligned buffers, each with the state of its packet.
+pub(super) struct Pool<State, S: Storage> {
     words: S::Array<u64>,
-    entries: S::Array<Entry<Note>>,
+    entries: S::Array<Entry<State>>,
     words_each: usize,
     /// A stack, so that the buffers in use stay few and warm.
     free: Option<Slot>,
@@ -31,11 +31,11 @@ pub(super) struct List {
     pub len: usize,
 }
 
-impl<Note: Default, S: Storage> Pool<Note, S> {
+impl<State: Default, S: Storage> Pool<State, S> {
     pub fn new(storage: &mut S, count: usize, bytes_each: usize) -> Result<Self, Error> {
         let words_each = bytes_each / 8;
         let entry = |index| Entry {
-            note: Note::default(),
+            state: State::default(),
             next: (index + 1 < count).then_some(index as Slot + 1),
         };
         Ok(Self {
@@ -68,12 +68,12 @@ impl<Note: Default, S: Storage> Pool<Note, S> {
         self.words[slot as usize * self.words_each..][..self.words_each].as_mut_bytes()
     }
 
-    pub fn note(&self, slot: Slot) -> &Note {
-        &self.entries[slot as usize].note
+    pub fn state(&self, slot: Slot) -> &State {
+        &self.entries[slot as usize].state
     }
 
-    pub fn note_mut(&mut self, slot: Slot) -> &mut Note {
-        &mut self.entries[slot as usize].note
+    pub fn state_mut(&mut self, slot: Slot) -> &mut State {
+        &mut self.entries[slot as usize].state
     }
 
     /// The packet that follows `previous`, or the first one.
@@ -82,12 +82,17 @@ impl<Note: Default, S: Storage> Pool<Note, S> {
     }
 
     /// Takes a free buffer, and puts it behind `previous`, or first.
-    pub fn insert(&mut self, list: &mut List, previous: Option<Slot>, note: Note) -> Option<Slot> {
+    pub fn insert(
+        &mut self,
+        list: &mut List,
+        previous: Option<Slot>,
+        state: State,
+    ) -> Option<Slot> {
         let slot = self.free?;
         self.free = self.entries[slot as usize].next;
         self.free_count -= 1;
         let next = self.after(list, previous);
-        self.entries[slot as usize] = Entry { note, next };
+        self.entries[slot as usize] = Entry { state, next };
         self.set_after(list, previous, Some(slot));
         if next.is_none() {
             list.last = Some(slot);

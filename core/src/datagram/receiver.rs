@@ -1,28 +1,37 @@
-//! One connection's incoming packets: put together, put in order, and acknowledged.
+//! One connection's incoming packets: reassembled, put in order, and acknowledged.
+
+use arrayvec::ArrayVec;
 
 use super::{
     Storage,
     pool::{List, Pool, Slot},
-    wire::{self, Ack, FIRST_SEQUENCE, FIRST_STAMP, Part, WINDOW},
+    wire::{
+        Ack, BASE_WINDOW, FIRST_SEQUENCE, FIRST_TRANSMISSION, Fallback, Fragment, MAX_WINDOW,
+        Parameters,
+    },
 };
 
-/// How long a lone packet's acknowledgement waits for a reply to ride on.
+/// How long a lone packet's acknowledgement waits for a reply to carry it.
 pub(super) const ACK_DELAY_NS: u64 = 250_000;
+const WINDOW_WORDS: usize = (MAX_WINDOW / u64::BITS) as usize;
 
 /// What is known of a packet that has arrived, perhaps only in part.
 #[derive(Default)]
 pub(super) struct Incoming {
     sequence: u32,
+    fallback: Fallback,
     count: u8,
-    /// A bit for each part that is still to come.
-    missing: u8,
+    /// A bit for each fragment that is here.
+    fragments: [u64; 4],
     len: usize,
 }
 
 /// What became of a datagram.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Verdict {
-    Kept,
+pub(super) enum Outcome {
+    /// It is the next packet, and its frames are to be delivered from where it lies.
+    InPlace,
+    Buffered,
     Duplicate,
     /// Dropped for want of a buffer; it will be sent again.
     NoRoom,
@@ -30,92 +39,178 @@ pub(super) enum Verdict {
 }
 
 pub(super) struct Receiver {
-    /// In order of sequence. Those before `ack.next` wait to be delivered.
+    /// In order of sequence. Those before `next` wait to be delivered.
     packets: List,
-    pub ack: Ack,
-    /// When the peer must be told of `ack`. Zero means at once.
+    /// The oldest packet that is missing.
+    next: u32,
+    /// The sequence after the newest packet that is here.
+    end: u32,
+    /// A bit for each whole packet after `next`, at its sequence modulo the window.
+    arrived: [u64; WINDOW_WORDS],
+    /// The newest transmission that has arrived.
+    echo: u16,
+    /// When the peer must be told of all this. Zero means at once.
     pub ack_due_ns: Option<u64>,
+}
+
+/// The word of `Receiver::arrived` that holds a packet's bit, and the bit's number.
+fn position(sequence: u32) -> (usize, u32) {
+    ((sequence / u64::BITS) as usize % WINDOW_WORDS, sequence % u64::BITS)
 }
 
 impl Receiver {
     pub fn new() -> Self {
-        let ack = Ack { next: FIRST_SEQUENCE, beyond: 0, echo: FIRST_STAMP };
-        Self { packets: List::default(), ack, ack_due_ns: None }
+        Self {
+            packets: List::default(),
+            next: FIRST_SEQUENCE,
+            end: FIRST_SEQUENCE,
+            arrived: [0; WINDOW_WORDS],
+            echo: FIRST_TRANSMISSION,
+            ack_due_ns: None,
+        }
     }
 
+    /// The bits of the 64 packets from `sequence` on.
+    fn arrived_from(&self, sequence: u32) -> u64 {
+        let (word, bit) = position(sequence);
+        let following = self.arrived[(word + 1) % WINDOW_WORDS];
+        self.arrived[word] >> bit | following.unbounded_shl(u64::BITS - bit)
+    }
+
+    pub fn ack(&self) -> Ack {
+        Ack { next: self.next, selective: self.arrived_from(self.next), echo: self.echo }
+    }
+
+    /// Whether some packet that is here lies beyond the bitmap of an [`Ack`].
+    pub fn exceeds_ack(&self) -> bool {
+        self.end.wrapping_sub(self.next) > BASE_WINDOW
+    }
+
+    /// The rest of that bitmap, as little-endian words.
+    pub fn rest_of_ack(&self) -> ArrayVec<u64, WINDOW_WORDS> {
+        let starts = (BASE_WINDOW..self.end.wrapping_sub(self.next)).step_by(u64::BITS as usize);
+        starts.map(|ahead| self.arrived_from(self.next.wrapping_add(ahead)).to_le()).collect()
+    }
+
+    /// `is_retained` says that `payload` is aligned, and stays where it is during delivery.
+    #[inline]
     pub fn accept<S: Storage>(
         &mut self,
         pool: &mut Pool<Incoming, S>,
-        part: Part,
-        payload: &[u8],
-        part_bytes: usize,
+        (fragment, payload): (Fragment, &[u8]),
+        is_retained: bool,
+        parameters: Parameters,
         now_ns: u64,
-    ) -> Verdict {
-        if self.ack.covers(part.sequence) {
-            self.note_arrival(part, false, now_ns);
-            return Verdict::Duplicate;
+    ) -> Outcome {
+        let is_next = fragment.sequence == self.next && self.packets.len == 0;
+        let fits = payload.len() <= parameters.fragment_bytes(fragment.fallback);
+        if is_retained && is_next && fragment.count == 1 && fits {
+            self.next = self.next.wrapping_add(1);
+            self.end = self.next;
+            self.schedule_ack(fragment, true, now_ns);
+            return Outcome::InPlace;
         }
-        let ahead = part.sequence.wrapping_sub(self.ack.next);
-        let start = usize::from(part.index) * part_bytes;
+        self.buffer(pool, fragment, payload, parameters, now_ns)
+    }
+
+    fn buffer<S: Storage>(
+        &mut self,
+        pool: &mut Pool<Incoming, S>,
+        fragment: Fragment,
+        payload: &[u8],
+        parameters: Parameters,
+        now_ns: u64,
+    ) -> Outcome {
+        let Fragment { sequence, index, count, fallback, .. } = fragment;
+        let ahead = sequence.wrapping_sub(self.next);
+        if (ahead as i32) < 0 || (ahead < MAX_WINDOW && self.arrived_from(sequence) & 1 == 1) {
+            self.schedule_ack(fragment, false, now_ns);
+            return Outcome::Duplicate;
+        }
+        let fragment_bytes = parameters.fragment_bytes(fallback);
+        let start = usize::from(index) * fragment_bytes;
         let end = start + payload.len();
-        let is_last = part.index + 1 == part.count;
-        let fits = payload.len() == part_bytes || (is_last && payload.len() < part_bytes);
-        if ahead >= WINDOW || !fits || end > wire::packet_bytes(part_bytes) {
-            return Verdict::Malformed;
+        let is_short_tail = index + 1 == count && payload.len() < fragment_bytes;
+        let fits = payload.len() == fragment_bytes || is_short_tail;
+        if ahead >= parameters.max_window() || !fits || end > parameters.packet_bytes() {
+            return Outcome::Malformed;
         }
-        let Some(slot) = self.slot_for(pool, part) else { return Verdict::NoRoom };
-        let packet = pool.note_mut(slot);
-        if packet.count != part.count {
-            return Verdict::Malformed;
+        let fresh = || Incoming { sequence, fallback, count, ..Incoming::default() };
+        let Some(slot) = self.slot_for(pool, fresh()) else { return Outcome::NoRoom };
+        let packet = pool.state_mut(slot);
+        if fallback < packet.fallback {
+            return Outcome::Duplicate;
+        } else if fallback > packet.fallback {
+            *packet = fresh();
+        } else if count != packet.count {
+            return Outcome::Malformed;
         }
-        packet.missing &= !(1 << part.index);
+        packet.fragments[usize::from(index / 64)] |= 1 << (index % 64);
         packet.len = packet.len.max(end);
-        if packet.missing == 0 {
-            self.ack.beyond |= 1 << ahead;
-            let run = self.ack.beyond.trailing_ones();
-            self.ack.next = self.ack.next.wrapping_add(run);
-            self.ack.beyond = self.ack.beyond.unbounded_shr(run);
-            self.note_arrival(part, run == 1 && self.ack.beyond == 0, now_ns);
+        if packet.fragments.iter().map(|word| word.count_ones()).sum::<u32>() >= count.into() {
+            let is_in_order = ahead == 0 && self.end == self.next;
+            self.mark_arrived(sequence);
+            self.schedule_ack(fragment, is_in_order, now_ns);
         }
         pool.bytes_mut(slot)[start..end].copy_from_slice(payload);
-        Verdict::Kept
+        Outcome::Buffered
+    }
+
+    fn mark_arrived(&mut self, sequence: u32) {
+        let (word, bit) = position(sequence);
+        self.arrived[word] |= 1 << bit;
+        if sequence.wrapping_sub(self.end) as i32 >= 0 {
+            self.end = sequence.wrapping_add(1);
+        }
+        while let (word, bit) = position(self.next)
+            && self.arrived[word] >> bit & 1 == 1
+        {
+            self.arrived[word] ^= 1 << bit;
+            self.next = self.next.wrapping_add(1);
+        }
     }
 
     /// Only a lone packet in order waits for its acknowledgement: anything else means that the
     /// sender is busy or has lost something.
-    fn note_arrival(&mut self, part: Part, in_order: bool, now_ns: u64) {
-        if part.stamp.wrapping_sub(self.ack.echo) as i16 > 0 {
-            self.ack.echo = part.stamp;
+    #[inline]
+    fn schedule_ack(&mut self, fragment: Fragment, is_in_order: bool, now_ns: u64) {
+        if fragment.transmission.wrapping_sub(self.echo) as i16 > 0 {
+            self.echo = fragment.transmission;
         }
-        let may_wait = in_order && self.ack_due_ns.is_none();
-        self.ack_due_ns = Some(if may_wait { now_ns + ACK_DELAY_NS } else { 0 });
+        let may_wait = is_in_order && self.ack_due_ns.is_none();
+        self.ack_due_ns = Some(if may_wait { now_ns.saturating_add(ACK_DELAY_NS) } else { 0 });
     }
 
-    /// Finds the buffer of a packet, or takes one.
-    fn slot_for<S: Storage>(&mut self, pool: &mut Pool<Incoming, S>, part: Part) -> Option<Slot> {
-        let mut previous = None;
+    /// Finds the buffer of a packet, or takes one for it.
+    fn slot_for<S: Storage>(
+        &mut self,
+        pool: &mut Pool<Incoming, S>,
+        new: Incoming,
+    ) -> Option<Slot> {
+        let order = |slot| pool.state(slot).sequence.wrapping_sub(new.sequence) as i32;
+        let mut previous = self.packets.last.filter(|&last| order(last) < 0);
         while let Some(slot) = pool.after(&self.packets, previous) {
-            match pool.note(slot).sequence.wrapping_sub(part.sequence) as i32 {
+            match order(slot) {
                 0 => return Some(slot),
                 1.. => break,
                 _ => previous = Some(slot),
             }
         }
-        // Packets behind a gap must leave room for those that close gaps.
-        if part.sequence != self.ack.next && pool.free_count() <= pool.capacity() / 2 {
+        // Packets behind a gap must leave room for those that close gaps, and for other links.
+        if new.sequence != self.next
+            && pool.free_count() <= pool.capacity() / 4 + self.packets.len / 2
+        {
             return None;
         }
-        let missing = u8::MAX >> (8 - part.count);
-        let packet = Incoming { sequence: part.sequence, count: part.count, missing, len: 0 };
-        pool.insert(&mut self.packets, previous, packet)
+        pool.insert(&mut self.packets, previous, new)
     }
 
-    /// The oldest packet, if it is whole and none before it is missing.
+    /// The oldest buffered packet, if it is whole and none before it is missing.
     pub fn front<'a, S: Storage>(&self, pool: &'a Pool<Incoming, S>) -> Option<&'a [u8]> {
         let slot = self.packets.first?;
-        let packet = pool.note(slot);
-        let in_order = (packet.sequence.wrapping_sub(self.ack.next) as i32) < 0;
-        in_order.then(|| &pool.bytes(slot)[..packet.len])
+        let packet = pool.state(slot);
+        let is_in_order = (packet.sequence.wrapping_sub(self.next) as i32) < 0;
+        is_in_order.then(|| &pool.bytes(slot)[..packet.len])
     }
 
     pub fn pop<S: Storage>(&mut self, pool: &mut Pool<Incoming, S>) {

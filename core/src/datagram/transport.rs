@@ -7,9 +7,9 @@ use core::{ops::DerefMut, ptr::NonNull};
 use super::{
     Carrier, Config, Counters, Entrance, Route,
     connection::State,
-    links::{Caller, Links},
+    links::{ConnectRequest, Links},
     pool::Slot,
-    wire::{self, FRAME_BYTES, Head, Kind, MIN_BODY},
+    wire::{self, DatagramHeader, FRAME_BYTES, Kind, MIN_BODY},
 };
 use crate::{
     Error,
@@ -45,9 +45,9 @@ pub struct Datagrams<C: Carrier, S: Storage> {
     carrier: C,
     links: Links<C::Peer, S>,
     /// The request that the core is deciding on.
-    caller: Option<Caller<C::Peer>>,
+    offered: Option<ConnectRequest<C::Peer>>,
     /// An accepted link that the carrier could not open, until the core has been told.
-    unopened: Option<(LinkId, Error)>,
+    failed_accept: Option<(LinkId, Error)>,
     /// Where `reserve` found room.
     reserved: (Slot, usize),
     /// The datagrams that this pass may still take.
@@ -58,7 +58,7 @@ impl<C: Carrier, S: Storage> Datagrams<C, S> {
     /// Takes all the memory that it will ever need from `storage`.
     pub fn new(carrier: C, config: Config, mut storage: S) -> Result<Self, Error> {
         let links = Links::new(config, &mut storage)?;
-        Ok(Self { carrier, links, caller: None, unopened: None, reserved: (0, 0), budget: 0 })
+        Ok(Self { carrier, links, offered: None, failed_accept: None, reserved: (0, 0), budget: 0 })
     }
 
     /// The carrier.
@@ -83,16 +83,17 @@ impl<C: Carrier, S: Storage> Datagrams<C, S> {
     }
 
     #[cold]
-    fn turn_away(&mut self, peer: &C::Peer, reset: Head) {
-        // A stranger whose reset is dropped asks again.
+    fn send_reset(&mut self, peer: &C::Peer, reset: DatagramHeader) {
+        // If the reset is dropped, the sender tries again and gets another.
         _ = self.carrier.send(None, peer, &reset.to_bytes(), &[]);
         self.carrier.flush();
     }
 }
 
 // SAFETY: slots and bodies lie at multiples of 8 in initialised arrays of `u64`, which `Storage`
-// keeps in place. Only `receive` writes the incoming array, and the core does not call it while it
-// holds a body. No memory of the caller's is kept, and neither carrier nor storage unwinds.
+// keeps in place, or in an aligned datagram that the carrier retains. Only `receive` replaces either,
+// and the core does not call it while it holds a body. No memory of the caller's is kept, and
+// neither carrier nor storage unwinds.
 unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     type Name = C::Name;
 
@@ -109,7 +110,7 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         let datagram_bytes = self.carrier.open(link, &peer)?;
         let connection = self.links.open(link, peer, datagram_bytes);
         connection.state = State::Connecting { timeout_ns };
-        connection.signal = Some(Kind::Hello(connection.datagram_bytes));
+        connection.pending_control = Some(Kind::Hello(connection.parameters));
         self.push();
         Ok(())
     }
@@ -123,17 +124,18 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        let Some(Caller { peer, hello, datagram_bytes }) = self.caller.take() else { return };
-        let Some(link) = link else { return self.turn_away(&peer, hello.reset()) };
+        let Some(ConnectRequest { peer, hello, offer }) = self.offered.take() else { return };
+        let Some(link) = link else { return self.send_reset(&peer, hello.reset()) };
         let connection = match self.carrier.open(link, &peer) {
-            Ok(path_bytes) => self.links.open(link, peer, path_bytes.min(datagram_bytes)),
+            Ok(path_bytes) => self.links.open(link, peer, path_bytes),
             Err(error) => {
-                self.unopened = Some((link, error));
-                return self.turn_away(&peer, hello.reset());
+                self.failed_accept = Some((link, error));
+                return self.send_reset(&peer, hello.reset());
             }
         };
-        connection.peer_id = hello.from;
-        connection.signal = Some(Kind::Welcome(connection.datagram_bytes));
+        (connection.peer_id, connection.parameters) =
+            (hello.from, connection.parameters.common(offer));
+        connection.pending_control = Some(Kind::Welcome(connection.parameters));
         self.links.accepted[link.index()] = hello.from;
         self.push();
     }
@@ -157,8 +159,14 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         self.send(link, header, body, false)
     }
 
+    fn discard_unsent(&mut self, link: LinkId) {
+        if let Some(connection) = &mut self.links.connections[link.index()] {
+            connection.sender.clear(&mut self.links.outgoing);
+        }
+    }
+
     fn close(&mut self, link: LinkId) {
-        self.unopened.take_if(|(failed, _)| *failed == link);
+        self.failed_accept.take_if(|(failed, _)| *failed == link);
         self.links.close(&mut self.carrier, link);
     }
 
@@ -176,8 +184,8 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         let connection = self.links.connections[link.index()].as_mut();
         let connection = connection.filter(|it| it.state == State::Open).ok_or(Refusal::Link)?;
         let (pool, bytes) = (&mut self.links.outgoing, wire::frame_bytes(len));
-        let Some((slot, offset)) = connection.sender.room(pool, bytes, connection.part_bytes())
-        else {
+        let room = connection.sender.room(pool, bytes, connection.parameters, self.links.now_ns);
+        let Some((slot, offset)) = room else {
             connection.has_refused = true;
             return Err(Refusal::Link);
         };
@@ -185,13 +193,13 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
             return Err(Refusal::Transport);
         }
         self.reserved = (slot, offset);
-        Ok(NonNull::from(&mut pool.packets.bytes_mut(slot)[offset + FRAME_BYTES..][..len]).cast())
+        Ok(NonNull::from(&mut pool.payload_mut(slot)[offset + FRAME_BYTES..][..len]).cast())
     }
 
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, more: bool) {
         let Some(connection) = &mut self.links.connections[link.index()] else { return };
         let (pool, (slot, offset)) = (&mut self.links.outgoing, self.reserved);
-        wire::seal_frame(&mut pool.packets.bytes_mut(slot)[offset..], header, len);
+        wire::finish_frame(&mut pool.payload_mut(slot)[offset..], header, len);
         connection.sender.fill(pool, self.reserved, wire::frame_bytes(len));
         self.links.to_transmit.push(link);
         if !more {
@@ -219,15 +227,16 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
 
     fn receive(&mut self) -> Option<Arrival> {
         loop {
-            if let Some(arrival) = self.links.next_frame() {
+            if let Some(arrival) = self.links.next_frame(self.carrier.retained()) {
                 return Some(arrival);
             }
-            if self.budget == 0 || self.links.callers.is_full() {
+            if self.budget == 0 || self.links.backlog.is_full() {
                 return None;
             }
             self.budget -= 1;
-            if let Some((peer, reset)) = self.links.input(self.carrier.receive()?) {
-                self.turn_away(&peer, reset);
+            let is_retained = self.carrier.retained().is_some();
+            if let Some((peer, reset)) = self.links.input(self.carrier.receive()?, is_retained) {
+                self.send_reset(&peer, reset);
             }
         }
     }
@@ -236,22 +245,22 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     fn consume(&mut self, _link: LinkId) {}
 
     fn event(&mut self) -> Option<LinkEvent> {
-        if let Some((link, error)) = self.unopened.take() {
+        if let Some((link, error)) = self.failed_accept.take() {
             return Some(LinkEvent::Down(link, error));
         }
-        while let Some(caller) = self.links.callers.pop_at(0) {
-            let listener = match self.carrier.entrance(&caller.peer) {
+        while let Some(request) = self.links.backlog.pop_at(0) {
+            let listener = match self.carrier.entrance(&request.peer) {
                 Some(Entrance::Address) => None,
                 Some(Entrance::Listener(listener)) => Some(listener),
                 None => {
-                    self.turn_away(&caller.peer, caller.hello.reset());
+                    self.send_reset(&request.peer, request.hello.reset());
                     continue;
                 }
             };
-            self.caller = Some(caller);
+            self.offered = Some(request);
             return Some(LinkEvent::Incoming { listener });
         }
-        self.links.report()
+        self.links.next_event()
     }
 
     fn housekeep(&mut self, now_ns: u64) {
@@ -266,9 +275,9 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
     fn arm(&mut self) -> bool {
         self.push();
         let links = &self.links;
-        links.to_transmit.len() + links.to_report.len() + links.callers.len() == 0
-            && links.delivering.is_none()
-            && self.unopened.is_none()
+        links.to_transmit.len() + links.to_report.len() + links.backlog.len() == 0
+            && links.delivery.is_none()
+            && self.failed_accept.is_none()
             && self.carrier.arm()
     }
 

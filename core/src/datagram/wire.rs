@@ -1,4 +1,7 @@
 //! The layout of datagrams, and of the frames inside a packet. Numbers are little-endian.
+//!
+//! The handshake agrees on one extension, which brings a window of [`MAX_WINDOW`] packets, a longer
+//! selective acknowledgement as the payload of [`Kind::Ack`], and the [`Fallback`] sizes.
 
 use zerocopy::{
     FromBytes, Immutable, IntoBytes,
@@ -16,16 +19,19 @@ pub const MIN_BODY: usize = 1024 + 128;
 pub(super) const MAX_DATAGRAM_BYTES: usize = 65_000;
 /// A frame's header, then the length of its body as a 64-bit word.
 pub(super) const FRAME_BYTES: usize = Header::BYTES + 8;
-/// The most packets between the oldest unacknowledged one and the newest: a bit each in [`Ack`].
-pub(super) const WINDOW: u32 = u64::BITS;
+/// The most packets from the oldest unacknowledged one to the newest, without the extension: a bit
+/// each in [`Ack`].
+pub(super) const BASE_WINDOW: u32 = u64::BITS;
+/// The same with the extension.
+pub(super) const MAX_WINDOW: u32 = 1024;
 /// Just below the wrap, so that every connection crosses it early. Connection ids, not sequence
 /// numbers, keep connections apart.
 pub(super) const FIRST_SEQUENCE: u32 = u32::MAX - 20;
-pub(super) const FIRST_STAMP: u16 = u16::MAX - 20;
+pub(super) const FIRST_TRANSMISSION: u16 = u16::MAX - 20;
 /// The first byte of every datagram. Another layout would get another value.
 const MAGIC: u8 = 0xd1;
 
-/// Names one side of one connection: its link in the low bits, and chance in the others.
+/// Names one side of one connection: its link in the low bits, and random ones above.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct ConnectionId(u64);
 
@@ -43,42 +49,118 @@ impl ConnectionId {
     }
 }
 
-/// What one side has received.
+/// What one side has received, as every datagram tells it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Ack {
     /// The oldest packet that is missing.
     pub next: u32,
     /// Bit `n` says that packet `next + n` is here.
-    pub beyond: u64,
-    /// The newest stamp that has arrived.
+    pub selective: u64,
+    /// The newest transmission that has arrived.
     pub echo: u16,
 }
 
-impl Ack {
-    pub fn covers(&self, sequence: u32) -> bool {
-        let ahead = sequence.wrapping_sub(self.next);
-        (ahead as i32) < 0 || (ahead < WINDOW && self.beyond >> ahead & 1 == 1)
+/// An [`Ack`], and the rest of its bitmap if the datagram has that.
+#[derive(Clone, Copy)]
+pub(super) struct SelectiveAck<'a> {
+    pub ack: Ack,
+    /// The bits from [`BASE_WINDOW`] on. Those after its end are zero.
+    pub rest: Option<&'a [u8]>,
+}
+
+impl SelectiveAck<'_> {
+    /// Whether a packet has arrived, unless the datagram does not say.
+    pub fn covers(&self, sequence: u32) -> Option<bool> {
+        match sequence.wrapping_sub(self.ack.next) {
+            ahead if (ahead as i32) < 0 => Some(true),
+            ahead @ ..BASE_WINDOW => Some(self.ack.selective >> ahead & 1 == 1),
+            ahead => {
+                let byte = self.rest?.get((ahead - BASE_WINDOW) as usize / 8);
+                Some(byte.is_some_and(|byte| byte >> (ahead % 8) & 1 == 1))
+            }
+        }
+    }
+
+    /// The sequence after the newest packet that has arrived.
+    pub fn end(&self) -> u32 {
+        let rest = self.rest.unwrap_or_default();
+        let bits = match rest.iter().rposition(|&byte| byte != 0) {
+            Some(last) => BASE_WINDOW + 8 * (last as u32 + 1) - rest[last].leading_zeros(),
+            None => BASE_WINDOW - self.ack.selective.leading_zeros(),
+        };
+        self.ack.next.wrapping_add(bits)
     }
 }
 
-/// Which part of which packet a datagram holds.
+/// How far a sender has shortened its datagrams, because the path drops longer ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Fallback {
+    #[default]
+    None,
+    /// Fits the least MTU of IPv6.
+    To1200,
+    /// Fits the least MTU in use with IPv4.
+    To512,
+}
+
+/// What one side offers in the handshake, and then what both have agreed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Parameters {
+    pub datagram_bytes: usize,
+    pub is_extended: bool,
+}
+
+impl Parameters {
+    pub fn common(self, other: Self) -> Self {
+        Self {
+            datagram_bytes: self.datagram_bytes.min(other.datagram_bytes),
+            is_extended: self.is_extended && other.is_extended,
+        }
+    }
+
+    pub fn max_window(self) -> u32 {
+        if self.is_extended { MAX_WINDOW } else { BASE_WINDOW }
+    }
+
+    /// The payload of a full datagram: whole words, so that frames stay aligned.
+    pub fn fragment_bytes(self, fallback: Fallback) -> usize {
+        let limit = match fallback {
+            Fallback::None => MAX_DATAGRAM_BYTES,
+            Fallback::To1200 => 1200,
+            Fallback::To512 => 512,
+        };
+        (self.datagram_bytes.min(limit) - HEAD_BYTES) & !7
+    }
+
+    /// The longest packet.
+    pub fn packet_bytes(self) -> usize {
+        self.fragment_bytes(Fallback::None).max(FRAME_BYTES + MIN_BODY)
+    }
+}
+
+static_assertions::const_assert!(8 * (MIN_DATAGRAM_BYTES - HEAD_BYTES) >= FRAME_BYTES + MIN_BODY);
+static_assertions::const_assert!(u8::MAX as usize * (512 - HEAD_BYTES) >= MAX_DATAGRAM_BYTES);
+static_assertions::const_assert!(MAX_WINDOW as usize / 8 <= MIN_DATAGRAM_BYTES - HEAD_BYTES);
+
+/// Which fragment of which packet a datagram holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Part {
+pub(super) struct Fragment {
     pub sequence: u32,
-    /// Counts transmissions, so that an acknowledgement tells a packet from its repetition.
-    pub stamp: u16,
+    /// Counts transmissions, so that an acknowledgement tells a packet from its retransmission.
+    pub transmission: u16,
     pub index: u8,
-    /// From 1 to 8.
+    /// From 1 to 8, or more with a fallback.
     pub count: u8,
+    pub fallback: Fallback,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Asks for a connection, with datagrams up to this long.
-    Hello(usize),
-    /// Grants it, with datagrams up to this long.
-    Welcome(usize),
-    Data(Part),
+    /// Asks for a connection.
+    Hello(Parameters),
+    /// Grants it.
+    Welcome(Parameters),
+    Data(Fragment),
     Ack,
     /// Asks for an `Ack`.
     Ping,
@@ -88,7 +170,7 @@ pub(super) enum Kind {
 
 /// The start of a datagram.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Head {
+pub(super) struct DatagramHeader {
     pub kind: Kind,
     pub to: ConnectionId,
     pub from: ConnectionId,
@@ -97,85 +179,96 @@ pub(super) struct Head {
 
 #[derive(FromBytes, Immutable, IntoBytes)]
 #[repr(C)]
-struct RawHead {
+struct RawHeader {
     magic: u8,
     kind: u8,
+    /// A fragment's index in `Data`. In `Hello` and `Welcome`, bit 0 stands for the extension.
     index: u8,
     count: u8,
-    stamp: U16,
+    transmission: U16,
     echo: U16,
-    /// A sequence number in `Data`, and a length in `Hello` and `Welcome`.
+    /// A sequence number in `Data`, and the longest datagram in `Hello` and `Welcome`.
     number: U32,
     next: U32,
-    beyond: U64,
+    selective: U64,
     to: U64,
     from: U64,
 }
 
-impl Head {
+impl DatagramHeader {
     /// The answer to a datagram that no connection wants.
     pub fn reset(&self) -> Self {
         Self { kind: Kind::Reset, to: self.from, from: self.to, ack: Ack::default() }
     }
 
+    #[inline]
     pub fn to_bytes(self) -> [u8; HEAD_BYTES] {
-        let length = |bytes: usize| Part { sequence: bytes as u32, ..Part::default() };
-        let (kind, part) = match self.kind {
-            Kind::Hello(bytes) => (1, length(bytes)),
-            Kind::Welcome(bytes) => (2, length(bytes)),
-            Kind::Data(part) => (3, part),
-            Kind::Ack => (4, Part::default()),
-            Kind::Ping => (5, Part::default()),
-            Kind::Reset => (6, Part::default()),
+        let offer = |parameters: Parameters| Fragment {
+            sequence: parameters.datagram_bytes as u32,
+            index: parameters.is_extended.into(),
+            ..Fragment::default()
         };
-        zerocopy::transmute!(RawHead {
+        let (kind, fragment) = match self.kind {
+            Kind::Hello(parameters) => (1, offer(parameters)),
+            Kind::Welcome(parameters) => (2, offer(parameters)),
+            Kind::Data(fragment) => ([3, 7, 8][fragment.fallback as usize], fragment),
+            Kind::Ack => (4, Fragment::default()),
+            Kind::Ping => (5, Fragment::default()),
+            Kind::Reset => (6, Fragment::default()),
+        };
+        zerocopy::transmute!(RawHeader {
             magic: MAGIC,
             kind,
-            index: part.index,
-            count: part.count,
-            stamp: part.stamp.into(),
+            index: fragment.index,
+            count: fragment.count,
+            transmission: fragment.transmission.into(),
             echo: self.ack.echo.into(),
-            number: part.sequence.into(),
+            number: fragment.sequence.into(),
             next: self.ack.next.into(),
-            beyond: self.ack.beyond.into(),
+            selective: self.ack.selective.into(),
             to: self.to.0.into(),
             from: self.from.0.into(),
         })
     }
 
-    /// Splits a datagram into its head and payload, unless it is malformed.
+    /// Splits a datagram into its header and payload, unless it is malformed.
+    #[inline]
     pub fn parse(datagram: &[u8]) -> Option<(Self, &[u8])> {
-        let (raw, payload) = RawHead::read_from_prefix(datagram).ok()?;
-        let (sequence, stamp) = (raw.number.get(), raw.stamp.get());
-        let length = Some(sequence as usize).filter(|&bytes| bytes >= MIN_DATAGRAM_BYTES);
+        let (raw, payload) = RawHeader::read_from_prefix(datagram).ok()?;
+        let RawHeader { index, count, .. } = raw;
+        let (sequence, transmission) = (raw.number.get(), raw.transmission.get());
+        let offer = || {
+            let (datagram_bytes, is_extended) = (sequence as usize, index & 1 == 1);
+            let is_valid = raw.from != 0 && datagram_bytes >= MIN_DATAGRAM_BYTES;
+            is_valid.then_some(Parameters { datagram_bytes, is_extended })
+        };
+        let data = |fallback| {
+            let fragment = Fragment { sequence, transmission, index, count, fallback };
+            (index < count).then_some(Kind::Data(fragment))
+        };
         let kind = match (raw.magic, raw.kind) {
-            (MAGIC, 1) if raw.from != 0 => Kind::Hello(length?),
-            (MAGIC, 2) if raw.from != 0 => Kind::Welcome(length?),
-            (MAGIC, 3) if raw.index < raw.count && raw.count <= 8 => {
-                Kind::Data(Part { sequence, stamp, index: raw.index, count: raw.count })
-            }
+            (MAGIC, 1) => Kind::Hello(offer()?),
+            (MAGIC, 2) => Kind::Welcome(offer()?),
+            (MAGIC, 3) if count <= 8 => data(Fallback::None)?,
             (MAGIC, 4) => Kind::Ack,
             (MAGIC, 5) => Kind::Ping,
             (MAGIC, 6) => Kind::Reset,
+            (MAGIC, 7) => data(Fallback::To1200)?,
+            (MAGIC, 8) => data(Fallback::To512)?,
             _ => return None,
         };
-        let ack = Ack { next: raw.next.get(), beyond: raw.beyond.get(), echo: raw.echo.get() };
+        let ack =
+            Ack { next: raw.next.get(), selective: raw.selective.get(), echo: raw.echo.get() };
         let (to, from) = (ConnectionId(raw.to.get()), ConnectionId(raw.from.get()));
         Some((Self { kind, to, from, ack }, payload))
     }
 }
 
-/// The payload of a full datagram: whole words, so that frames stay aligned.
-pub(super) const fn part_bytes(datagram_bytes: usize) -> usize {
-    (datagram_bytes - HEAD_BYTES) & !7
+/// Whether a datagram asks for a connection. A carrier may report that one as
+/// [`Bounced`](super::Received::Bounced) for reasons that an established link should outlive.
+pub fn is_hello(datagram: &[u8]) -> bool {
+    DatagramHeader::parse(datagram).is_some_and(|(header, _)| matches!(header.kind, Kind::Hello(_)))
 }
-
-/// The longest packet on a path whose datagrams carry `part_bytes`.
-pub(super) fn packet_bytes(part_bytes: usize) -> usize {
-    part_bytes.max(FRAME_BYTES + MIN_BODY)
-}
-
-static_assertions::const_assert!(8 * part_bytes(MIN_DATAGRAM_BYTES) >= FRAME_BYTES + MIN_BODY);
 
 /// The room that a frame takes in a packet.
 pub(super) const fn frame_bytes(body_len: usize) -> usize {
@@ -183,14 +276,18 @@ pub(super) const fn frame_bytes(body_len: usize) -> usize {
 }
 
 /// Completes a frame whose body is in place.
-pub(super) fn seal_frame(frame: &mut [u8], header: Header, body_len: usize) {
+#[inline]
+pub(super) fn finish_frame(frame: &mut [u8], header: Header, body_len: usize) {
     frame[..Header::BYTES].copy_from_slice(&header.to_bytes());
     frame[Header::BYTES..FRAME_BYTES].copy_from_slice(&(body_len as u64).to_le_bytes());
-    // The buffer's last user may have been another peer.
-    frame[FRAME_BYTES + body_len..frame_bytes(body_len)].fill(0);
+    if !body_len.is_multiple_of(8) {
+        // The buffer's last user may have been another peer.
+        frame[FRAME_BYTES + body_len..frame_bytes(body_len)].fill(0);
+    }
 }
 
 /// The header and body of the frame that `bytes` start with, unless it is cut short.
+#[inline]
 pub(super) fn parse_frame(bytes: &[u8]) -> Option<(Header, &[u8])> {
     let (header, rest) = bytes.split_first_chunk()?;
     let (len, rest) = rest.split_first_chunk()?;

@@ -2,9 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::{mem, ptr};
+
+use rustix::net::{self, SocketType};
 
 use crate::{Error, Result, last_errno};
 
@@ -26,7 +28,9 @@ pub fn interface_addresses() -> Result<Vec<InterfaceAddress>> {
     let mut first = ptr::null_mut();
     // SAFETY: `first` is writable.
     if unsafe { libc::getifaddrs(&mut first) } != 0 {
-        return Err(Error::during("list the network interfaces")(last_errno()));
+        return Err(Error::during("list the network interfaces through a netlink socket")(
+            last_errno(),
+        ));
     }
     let (mut found, mut next) = (Vec::new(), first);
     // SAFETY: the list, its names and its addresses are valid until `freeifaddrs`.
@@ -48,6 +52,34 @@ pub fn interface_addresses() -> Result<Vec<InterfaceAddress>> {
         libc::freeifaddrs(first);
     }
     Ok(found)
+}
+
+/// Whether there is such an interface, up or down.
+pub fn has_interface(name: &str) -> bool {
+    // SAFETY: the name ends with a zero.
+    CString::new(name).is_ok_and(|name| unsafe { libc::if_nametoindex(name.as_ptr()) } != 0)
+}
+
+/// Whether `ip` leads to this host now, as a wildcard does too. It needs no netlink, and sends
+/// nothing.
+pub fn is_local_address(ip: IpAddr) -> bool {
+    /// Any port will do.
+    const PORT: u16 = 9;
+    let ip = ip.to_canonical();
+    if ip.is_unspecified() || (ip.is_ipv4() && ip.is_loopback()) {
+        return true;
+    }
+    // The kernel routes from an IPv4 address only if it is its own, even where it binds any. For
+    // IPv6 it picks the destination as the source only then.
+    let source = || {
+        let socket = super::open((ip, PORT).into(), SocketType::DGRAM).ok()?;
+        if ip.is_ipv4() {
+            net::bind(&socket, &SocketAddr::new(ip, 0)).ok()?;
+        }
+        net::connect(&socket, &SocketAddr::new(ip, PORT)).ok()?;
+        SocketAddr::try_from(net::getsockname(&socket).ok()?).ok()
+    };
+    !ip.is_multicast() && source().is_some_and(|source| source.ip() == ip)
 }
 
 /// Room for an address of either family.

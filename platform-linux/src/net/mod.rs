@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 mod address;
+mod batch;
+mod control;
 mod tcp;
 mod udp;
 
@@ -11,23 +13,30 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
-pub use address::{InterfaceAddress, interface_addresses};
+pub use address::{InterfaceAddress, has_interface, interface_addresses, is_local_address};
+pub use batch::{Path, ReceiveBatch, SendBatch};
 pub use tcp::{TcpHealth, TcpListener, TcpStream};
-pub use udp::{Batch, UdpSocket};
+pub use udp::{Bounce, UdpSocket};
 
-use crate::{Error, Result, last_errno};
+use crate::{Error, Result, above_stdio, last_errno};
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 
 /// A socket of the family of `address`. One for IPv6 serves IPv4 as well.
 fn open(address: SocketAddr, kind: SocketType) -> Result<OwnedFd> {
     let family = if address.is_ipv4() { AddressFamily::INET } else { AddressFamily::INET6 };
-    let socket =
-        net::socket_with(family, kind, FLAGS, None).map_err(Error::during("open a socket"))?;
+    let socket = net::socket_with(family, kind, FLAGS, None).and_then(above_stdio);
+    let socket = socket.map_err(Error::during("open a socket"))?;
     if address.is_ipv6() {
         sockopt::set_ipv6_v6only(&socket, false).map_err(Error::during("open a socket"))?;
     }
     Ok(socket)
+}
+
+/// An IPv4 address that is written as one of IPv6, as itself.
+fn canonical(address: SocketAddr) -> SocketAddr {
+    let ip = address.ip().to_canonical();
+    if ip.is_ipv4() { SocketAddr::new(ip, address.port()) } else { address }
 }
 
 /// Binds `socket`, and returns its address with the real port.

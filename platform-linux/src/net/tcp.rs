@@ -3,7 +3,7 @@
 #![allow(unsafe_code)]
 
 use std::mem;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use std::time::Duration;
 use rustix::io::{self, Errno};
 use rustix::net::{self, RecvFlags, SendFlags, Shutdown, SocketType, sockopt};
 
-use crate::{Error, Result, last_errno};
+use crate::{Error, Result, above_stdio, last_errno};
 
 /// Caps the gap between retransmissions and between window probes, from Linux 6.15 on.
 const TCP_RTO_MAX_MS: libc::c_int = 44;
@@ -34,7 +34,7 @@ impl TcpListener {
 
     /// The next connection.
     pub fn accept(&self) -> io::Result<TcpStream> {
-        net::accept_with(&self.0, super::FLAGS).map(TcpStream)
+        net::accept_with(&self.0, super::FLAGS).and_then(above_stdio).map(TcpStream)
     }
 
     /// Frees the port, even if a forked child holds a copy of the descriptor.
@@ -60,6 +60,8 @@ pub struct TcpHealth {
     pub has_backlog: bool,
     /// Whether the last data or probe that left has had no answer.
     pub is_unanswered: bool,
+    /// If data keeps timing out although the peer has room: the bytes acknowledged so far.
+    pub retransmitting_after: Option<u64>,
     /// The time since the last acknowledgement.
     pub silence: Duration,
 }
@@ -68,20 +70,32 @@ impl TcpStream {
     /// Starts to connect. The socket becomes writable when the outcome is known.
     pub fn connect(address: SocketAddr) -> Result<Self> {
         let socket = super::open(address, SocketType::STREAM)?;
-        match net::connect(&socket, &address) {
-            Ok(()) | Err(Errno::INPROGRESS) => Ok(Self(socket)),
-            Err(errno) => Err(Error::during("connect")(errno)),
-        }
+        let connect = || {
+            // Its own port, which the kernel picks, must not keep a server from starting.
+            sockopt::set_socket_reuseaddr(&socket, true)?;
+            match net::connect(&socket, &address) {
+                Ok(()) | Err(Errno::INPROGRESS) => {}
+                Err(errno) => return Err(errno),
+            }
+            // Calling a closed port of its own host, a socket may be given that port, and answer.
+            let own = SocketAddr::try_from(net::getsockname(&socket)?)?;
+            let is_target = |ip: IpAddr| ip.is_unspecified() || ip == own.ip().to_canonical();
+            if own.port() == address.port() && is_target(address.ip().to_canonical()) {
+                net::connect_unspec(&socket)?;
+                return Err(Errno::CONNREFUSED);
+            }
+            Ok(())
+        };
+        connect().map(|()| Self(socket)).map_err(Error::during("connect"))
     }
 
-    /// This end's address and the other's, or why there is no connection.
-    pub fn ends(&self) -> Result<(SocketAddr, SocketAddr)> {
-        let ends = || {
+    /// Whether `connect` has succeeded, or why not.
+    pub fn check_connected(&self) -> Result<()> {
+        let check = || {
             sockopt::socket_error(&self.0)??;
-            let peer = net::getpeername(&self.0)?.ok_or(Errno::NOTCONN)?;
-            Ok((net::getsockname(&self.0)?.try_into()?, peer.try_into()?))
+            net::getpeername(&self.0)?.map(drop).ok_or(Errno::NOTCONN)
         };
-        ends().map_err(Error::during("connect"))
+        check().map_err(Error::during("connect"))
     }
 
     /// Sends small writes at once, and has the kernel give up an idle connection whose peer has not
@@ -165,11 +179,18 @@ impl TcpStream {
         Ok(TcpHealth {
             has_backlog: queued > 0,
             is_unanswered: info.tcpi_probes > 0 || (info.tcpi_unacked > 0 && sent_last),
+            retransmitting_after: (info.tcpi_retransmits > 0 && info.tcpi_snd_wnd > 0)
+                .then_some(info.tcpi_bytes_acked),
             silence: Duration::from_millis(info.tcpi_last_ack_recv.into()),
         })
     }
 
-    /// Ends the connection, even if a forked child holds a copy of the descriptor.
+    /// Ends the connection with a reset, and discards all that the kernel has yet to deliver.
+    pub fn reset(&self) {
+        let _ = net::connect_unspec(&self.0);
+    }
+
+    /// Ends the connection after what was written, even if a forked child holds a copy of the descriptor.
     pub fn shut_down(&self) {
         let _ = net::shutdown(&self.0, Shutdown::Both);
     }

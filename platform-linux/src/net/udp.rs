@@ -1,4 +1,4 @@
-//! UDP sockets, which move datagrams in batches.
+//! UDP sockets, which move datagrams in batches, with segmentation and receive offload.
 
 #![allow(unsafe_code)]
 
@@ -6,107 +6,78 @@ use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::{mem, ptr};
 
+use arrayvec::ArrayVec;
+use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_UDP};
 use rustix::io::{self, Errno};
 use rustix::net::{self, SocketType, sockopt};
 
-use super::address::{RawAddress, decode, encode};
-use super::set_option;
+use super::address::{RawAddress, encode};
+use super::control::{Control, Metadata};
+use super::{Path, ReceiveBatch, SendBatch, set_option};
 use crate::{Error, Result, last_errno};
 
 /// Asked of the kernel for each direction; it grants what the administrator allows.
 const BUFFER_BYTES: usize = 4 << 20;
-
-/// Room for the datagrams of one system call.
-pub struct Batch {
-    bytes: Vec<u8>,
-    bytes_each: usize,
-    addresses: [RawAddress; Self::CAPACITY],
-    vectors: [libc::iovec; Self::CAPACITY],
-    messages: [libc::mmsghdr; Self::CAPACITY],
-    len: usize,
-}
-
-// SAFETY: the pointers lead into the batch itself, and are set afresh before each use.
-unsafe impl Send for Batch {}
-
-impl Batch {
-    /// The most datagrams in a batch.
-    pub const CAPACITY: usize = 16;
-
-    /// An empty batch for datagrams of up to `bytes_each`.
-    pub fn new(bytes_each: usize) -> Box<Self> {
-        // SAFETY: all three are plain numbers and raw pointers.
-        let (addresses, vectors, messages) = unsafe { mem::zeroed() };
-        // Not zeros, which would leave the pages untouched.
-        let bytes = vec![1; Self::CAPACITY.saturating_mul(bytes_each)];
-        Box::new(Self { bytes, bytes_each, addresses, vectors, messages, len: 0 })
-    }
-
-    /// How many datagrams it holds.
-    pub fn count(&self) -> usize {
-        self.len
-    }
-
-    /// Adds a datagram made of two parts. Panics if the batch is full or the datagram too long.
-    pub fn push(&mut self, to: SocketAddr, head: &[u8], payload: &[u8]) {
-        let place = &mut self.bytes[self.len * self.bytes_each..][..self.bytes_each];
-        place[..head.len()].copy_from_slice(head);
-        place[head.len()..][..payload.len()].copy_from_slice(payload);
-        self.addresses[self.len] = encode(to);
-        self.messages[self.len].msg_len = (head.len() + payload.len()) as u32;
-        self.len += 1;
-    }
-
-    /// A datagram and its sender. One that was too long is cut short.
-    pub fn get(&self, index: usize) -> Option<(SocketAddr, &[u8])> {
-        let len = self.messages[..self.len].get(index)?.msg_len as usize;
-        // SAFETY: the place has room for an address of either family.
-        let address = unsafe { decode(ptr::from_ref(&self.addresses[index]).cast()) }?;
-        Some((address, &self.bytes[index * self.bytes_each..][..len]))
-    }
-
-    /// Points the first `count` messages at their places, whole or as far as they are filled.
-    fn link(&mut self, count: usize, whole: bool) {
-        let (bytes, addresses) = (self.bytes.as_mut_ptr(), self.addresses.as_mut_ptr());
-        for (index, vector) in self.vectors[..count].iter_mut().enumerate() {
-            let message = &mut self.messages[index];
-            vector.iov_base = bytes.wrapping_add(index * self.bytes_each).cast();
-            vector.iov_len = if whole { self.bytes_each } else { message.msg_len as usize };
-            message.msg_hdr.msg_name = addresses.wrapping_add(index).cast();
-            message.msg_hdr.msg_namelen = size_of::<RawAddress>() as _;
-            (message.msg_hdr.msg_iov, message.msg_hdr.msg_iovlen) = (vector, 1);
-        }
-    }
-}
+/// What every kernel with segmentation offload takes in one message.
+const MAX_SEGMENTS: usize = 64;
+const MAX_SEGMENTED_BYTES: usize = 65_507;
 
 /// A socket that talks to any number of peers, and learns which of their ports are closed.
 #[derive(Debug)]
-pub struct UdpSocket(OwnedFd);
+pub struct UdpSocket {
+    socket: OwnedFd,
+    can_segment: bool,
+}
+
+/// Why a datagram came back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bounce {
+    /// Nobody has its port.
+    PortClosed,
+    /// Its host cannot be reached at present.
+    HostUnreachable,
+    /// Another reason, or too little of it came back.
+    Other,
+}
 
 impl UdpSocket {
-    /// Binds a socket. Returns its address with the real port too.
+    /// Binds a socket for talking to those who call. Returns its address with the real port too.
+    /// On a wildcard address, each datagram's [`Path`] says which address was called.
     pub fn bind(address: SocketAddr) -> Result<(Self, SocketAddr)> {
+        Self::open(address, address.ip().is_unspecified())
+    }
+
+    /// Binds a socket for calling others, whose datagrams leave from the address that the kernel
+    /// picks.
+    pub fn bind_outgoing(address: SocketAddr) -> Result<(Self, SocketAddr)> {
+        Self::open(address, false)
+    }
+
+    fn open(address: SocketAddr, reports_local: bool) -> Result<(Self, SocketAddr)> {
         let socket = super::open(address, SocketType::DGRAM)?;
+        let set = |level, option, value| set_option(socket.as_fd(), level, option, value);
         let configure = || {
             sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)?;
             sockopt::set_socket_send_buffer_size(&socket, BUFFER_BYTES)?;
-            if address.is_ipv6() {
-                set_option(socket.as_fd(), libc::IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+            set(IPPROTO_IP, libc::IP_RECVERR, 1)?;
+            if address.is_ipv4() {
+                return set(IPPROTO_IP, libc::IP_PKTINFO, reports_local.into());
             }
-            set_option(socket.as_fd(), libc::IPPROTO_IP, libc::IP_RECVERR, 1)
+            set(IPPROTO_IPV6, libc::IPV6_RECVERR, 1)?;
+            set(IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, reports_local.into())
         };
         configure().map_err(Error::during("configure a UDP socket"))?;
+        // A kernel without these offloads moves each datagram by itself.
+        let _ = set(SOL_UDP, libc::UDP_GRO, 1);
+        let can_segment = set(SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
         let bound = super::bind(&socket, address, "bind the UDP port")?;
-        Ok((Self(socket), bound))
+        Ok((Self { socket, can_segment }, bound))
     }
 
     /// The longest datagram that reaches `peer` in one piece, as far as the kernel knows. Nothing
     /// is sent.
     pub fn path_bytes(peer: SocketAddr) -> Result<usize> {
-        let peer = match peer.ip().to_canonical() {
-            ip if ip.is_ipv4() => SocketAddr::new(ip, peer.port()),
-            _ => peer,
-        };
+        let peer = super::canonical(peer);
         let probe = super::open(peer, SocketType::DGRAM)?;
         let bytes = net::connect(&probe, &peer).and_then(|()| match peer {
             SocketAddr::V4(_) => sockopt::ip_mtu(&probe).map(|mtu| mtu.saturating_sub(20 + 8)),
@@ -116,16 +87,14 @@ impl UdpSocket {
     }
 
     /// Sends a batch and empties it. What the kernel refuses is dropped, as the network might.
-    /// Returns whether all went well; if not, `receive_bounce` may have news.
-    pub fn send(&self, batch: &mut Batch) -> bool {
-        let len = mem::take(&mut batch.len);
-        batch.link(len, false);
+    /// Returns whether all went well; if not, `receive_bounce` may have a report.
+    pub fn send(&self, batch: &mut SendBatch) -> bool {
+        let messages = batch.take();
         let (mut next, mut failed_at) = (0, None);
-        while next < len {
-            let rest = &mut batch.messages[next..len];
-            // SAFETY: `link` has pointed these messages at memory of the batch.
+        while let rest @ [_, ..] = &mut messages[next..] {
+            // SAFETY: the messages point at memory of the batch.
             let sent = unsafe {
-                libc::sendmmsg(self.0.as_raw_fd(), rest.as_mut_ptr(), rest.len() as _, 0)
+                libc::sendmmsg(self.socket.as_raw_fd(), rest.as_mut_ptr(), rest.len() as _, 0)
             };
             // An error may be the late answer to an earlier datagram, so each gets a second try.
             next += if sent > 0 {
@@ -137,45 +106,72 @@ impl UdpSocket {
         failed_at.is_none()
     }
 
-    /// Replaces the batch by what has arrived. After an error, `receive_bounce` may have news.
-    pub fn receive(&self, batch: &mut Batch) -> io::Result<()> {
-        batch.len = 0;
-        batch.link(Batch::CAPACITY, true);
-        let (socket, messages) = (self.0.as_raw_fd(), batch.messages.as_mut_ptr());
-        // SAFETY: `link` has pointed every message at memory of the batch.
-        let count =
-            unsafe { libc::recvmmsg(socket, messages, Batch::CAPACITY as _, 0, ptr::null_mut()) };
-        match usize::try_from(count).map_err(|_| last_errno()) {
-            Ok(count) => batch.len = count,
-            Err(Errno::AGAIN) => {}
-            Err(errno) => return Err(errno),
+    /// How many of the first `datagrams` one `send_segments` can take: they are equally long, except
+    /// that the last may be shorter.
+    pub fn segment_count(&self, datagrams: &[&[u8]]) -> usize {
+        let Some(len) = datagrams.first().map(|first| first.len()) else { return 0 };
+        let most = if self.can_segment { MAX_SEGMENTED_BYTES / len.max(1) } else { 1 };
+        let datagrams = &datagrams[..datagrams.len().min(most.clamp(1, MAX_SEGMENTS))];
+        match datagrams.iter().position(|datagram| datagram.len() != len) {
+            Some(at) => at + usize::from(datagrams[at].len() < len),
+            None => datagrams.len(),
         }
-        Ok(())
     }
 
-    /// Takes one report of a datagram that was not delivered, and copies its start. The answer
-    /// says whether that fills `start` and the reason is a closed port, which alone is final.
-    pub fn receive_bounce(&self, start: &mut [u8]) -> Option<bool> {
+    /// Sends as many datagrams as `segment_count` allowed, in one message and with no copy before
+    /// the kernel's. After an error, `receive_bounce` may have a report.
+    pub fn send_segments(&self, path: &Path, datagrams: &[&[u8]]) -> io::Result<()> {
+        let vector =
+            |bytes: &&[u8]| libc::iovec { iov_base: bytes.as_ptr() as _, iov_len: bytes.len() };
+        let mut vectors: ArrayVec<_, MAX_SEGMENTS> = datagrams.iter().map(vector).collect();
+        let (mut address, mut control) = (encode(path.remote), Control::default());
+        // SAFETY: all zeros are an empty message.
+        let mut message: libc::msghdr = unsafe { mem::zeroed() };
+        message.msg_name = (&raw mut address).cast();
+        message.msg_namelen = size_of::<RawAddress>() as _;
+        (message.msg_iov, message.msg_iovlen) = (vectors.as_mut_ptr(), vectors.len() as _);
+        control.attach(&mut message, path.local, datagrams.first().map(|it| it.len() as u16));
+        // SAFETY: the message points at the locals above and at `datagrams`, which are only read.
+        let sent = unsafe { libc::sendmsg(self.socket.as_raw_fd(), &message, 0) };
+        if sent < 0 { Err(last_errno()) } else { Ok(()) }
+    }
+
+    /// Replaces the batch by up to `most` messages that have arrived, and says how many. After an
+    /// error, `receive_bounce` may have a report.
+    pub fn receive(&self, batch: &mut ReceiveBatch, most: usize) -> io::Result<usize> {
+        let mut errno = Errno::AGAIN;
+        let count = batch.fill(most, |messages| {
+            let (first, len) = (messages.as_mut_ptr(), messages.len() as _);
+            // SAFETY: the messages point at memory of the batch.
+            let count =
+                unsafe { libc::recvmmsg(self.socket.as_raw_fd(), first, len, 0, ptr::null_mut()) };
+            usize::try_from(count).inspect_err(|_| errno = last_errno()).unwrap_or(0)
+        });
+        if errno == Errno::AGAIN { Ok(count) } else { Err(errno) }
+    }
+
+    /// Takes one report of a datagram that was not delivered, and copies its start.
+    pub fn receive_bounce(&self, start: &mut [u8]) -> Option<Bounce> {
         let mut vector = libc::iovec { iov_base: start.as_mut_ptr().cast(), iov_len: start.len() };
-        let mut control = [0_u64; 16];
-        // SAFETY: the message points at the two buffers with their lengths. The kernel starts the
-        // one control message of this queue with a `sock_extended_err`, for which there is room.
-        unsafe {
+        let mut control = Control::default();
+        // SAFETY: the message points at the two buffers with their lengths, and the kernel fills it.
+        let (len, metadata) = unsafe {
             let mut message: libc::msghdr = mem::zeroed();
             (message.msg_iov, message.msg_iovlen) = (&mut vector, 1);
-            message.msg_control = control.as_mut_ptr().cast();
-            message.msg_controllen = size_of_val(&control) as _;
-            let len = libc::recvmsg(self.0.as_raw_fd(), &mut message, libc::MSG_ERRQUEUE);
-            let (len, report) = (usize::try_from(len).ok()?, libc::CMSG_FIRSTHDR(&message));
-            let errno = (!report.is_null())
-                .then(|| libc::CMSG_DATA(report).cast::<libc::sock_extended_err>().read().ee_errno);
-            Some(len == start.len() && errno == Some(libc::ECONNREFUSED as u32))
-        }
+            control.offer(&mut message);
+            let len = libc::recvmsg(self.socket.as_raw_fd(), &mut message, libc::MSG_ERRQUEUE);
+            (usize::try_from(len).ok()?, Metadata::of(&message))
+        };
+        Some(match metadata.errno.filter(|_| len == start.len()).map(|errno| errno as i32) {
+            Some(libc::ECONNREFUSED) => Bounce::PortClosed,
+            Some(libc::EHOSTUNREACH | libc::ENETUNREACH | libc::EACCES) => Bounce::HostUnreachable,
+            _ => Bounce::Other,
+        })
     }
 }
 
 impl AsFd for UdpSocket {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.socket.as_fd()
     }
 }

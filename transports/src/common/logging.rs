@@ -9,4 +9,25 @@ macro_rules! report {
     }};
 }
 
-pub(crate) use report;
+/// Gives a warning that must be seen: to the program's logger, or without one on standard error.
+pub(crate) fn warn_user(warning: std::fmt::Arguments<'_>) {
+    if log::max_level() >= log::Level::Warn {
+        report!(log::Level::Warn, "{warning}");
+    } else {
+        let line = format!("spinwire: {warning}\n");
+        // A closed standard error is no reason to fail.
+        let _ = std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes());
+    }
+}
+
+/// Like [`warn_user`], once in a process's life, for what each of its workers would repeat.
+macro_rules! warn_once {
+    ($($message:tt)+) => {{
+        static WARNED: std::sync::atomic::AtomicBool = std::sync::atomic::AtomicBool::new(false);
+        if !WARNED.swap(true, std::sync::atomic::Ordering::Relaxed) {
+            $crate::common::warn_user(format_args!($($message)+));
+        }
+    }};
+}
+
+pub(crate) use {report, warn_once};

@@ -53,8 +53,8 @@ impl Capabilities {
 /// - Links keep the core's numbers. The multiplexer remembers whose each one is.
 /// - `routes` gives the member's own bytes, and a `Target::Worker` holds just those. All members
 ///   share 46 bytes, of which each distinct value costs two more; equal values are stored once.
-/// - Members listen in order of preference, each on the name that the one before returned, so all
-///   have the same port.
+/// - `listen` is called once for each address of a name, with the same number and port, and
+///   `unlisten` ends them all.
 /// - `poll`, `push`, `receive` and `event` are called in each pass while the member has a link that
 ///   is not released, and its [`Pace`] allows. Otherwise they are called after each `housekeep`, and
 ///   each call about a link, until they yield nothing.

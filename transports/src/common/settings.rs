@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -73,9 +74,9 @@ pub(crate) struct Settings {
     pub(crate) ring_bytes: usize,
     /// Whether processes of other users may share memory with this one.
     pub(crate) other_users: bool,
-    /// The port at which the network reaches the worker's address: zero for any, `None` for none.
-    pub(crate) port: Option<u16>,
-    /// What `port` came to when the first transport opened it, so that the next takes the same.
+    /// The first free one of these is where the network reaches the worker's address. Zero is any.
+    pub(crate) ports: Option<RangeInclusive<u16>>,
+    /// What `ports` came to when the first transport opened it, so that the next takes the same.
     pub(crate) bound_port: Cell<Option<u16>>,
     /// The interfaces whose addresses the worker gives out, by name or address. Empty for all.
     pub(crate) interfaces: Vec<String>,
@@ -104,7 +105,7 @@ impl Settings {
             ring_slots: 512,
             ring_bytes: 128 * 1024,
             other_users: false,
-            port: None,
+            ports: None,
             bound_port: Cell::new(None),
             interfaces: Vec::new(),
             handshake_timeout: Duration::from_secs(10),

@@ -3,6 +3,7 @@
 mod dispatch;
 mod kinds;
 mod lifecycle;
+mod listening;
 mod members;
 mod routing;
 mod schedule;

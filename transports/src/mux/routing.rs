@@ -9,14 +9,14 @@ use spinwire_core::transport::{Routes, Target, Transport};
 use super::Transports;
 use super::kinds::Kinds;
 use super::members::{capabilities, with};
-use crate::common::{Name, Scope, TransportKind};
+use crate::common::{Name, Scope, TransportKind, warn_once};
 
 /// What the first byte of an item has set if the item is for `kind`.
 fn wire_bit(kind: TransportKind) -> u8 {
     1 << capabilities(kind).wire_id
 }
 
-fn scope(kind: TransportKind) -> Scope {
+pub(super) fn scope(kind: TransportKind) -> Scope {
     capabilities(kind).scope
 }
 
@@ -37,6 +37,11 @@ pub(super) fn pack(parts: impl Iterator<Item = (TransportKind, Routes)>) -> Resu
         let shortest = kinds.map(|kind| capabilities(kind).shortest_routes_bytes.unwrap_or(whole));
         let cut = excess.min(whole.saturating_sub(shortest.max().unwrap_or(whole)));
         excess -= cut;
+        if cut > 0 {
+            warn_once!(
+                "the worker's address has no room for all its IP addresses beside its other routes; name those that peers need in `interfaces` (SPINWIRE_INTERFACES)"
+            );
+        }
         bytes.extend([kinds.map(wire_bit).sum(), (whole - cut) as u8]);
         bytes.extend(&value.as_bytes()[..whole - cut]);
     }
@@ -103,50 +108,6 @@ impl Transports {
             (0..u8::MAX).take_while(|&route| member.route_name(&target, route).is_some()).count()
         });
         count.filter(|&count| count > 0).map(|count| (target, count as u8)).ok_or(NOT_OFFERED)
-    }
-
-    /// Listens with every transport that can. Those for this host come last, because they name
-    /// their sockets after the real port.
-    pub(super) fn listen_everywhere(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
-        let of = |wanted| TransportKind::ALL.iter().copied().filter(move |&it| scope(it) == wanted);
-        let Some(address) = name.socket_addr() else {
-            // If none is open, the reason is that of the first.
-            of(Scope::Host)
-                .map(|kind| self.status[kind as usize])
-                .reduce(Result::or)
-                .transpose()?;
-            return self.listen_by(of(Scope::Host), listener, name);
-        };
-        let kinds = of(Scope::Network).chain(of(Scope::Host));
-        // A port that one transport picked may be taken for another.
-        let tries = if address.port() == 0 { 8 } else { 1 };
-        let mut result = self.listen_by(kinds.clone(), listener, name);
-        for _ in 1..tries {
-            result = result.or_else(|_| self.listen_by(kinds.clone(), listener, name));
-        }
-        result
-    }
-
-    fn listen_by(
-        &mut self,
-        kinds: impl IntoIterator<Item = TransportKind>,
-        listener: u32,
-        name: &Name,
-    ) -> Result<Name, Error> {
-        let mut bound = Err(Error::Unavailable("no enabled transport has listeners"));
-        for kind in kinds {
-            let name = bound.unwrap_or(*name);
-            match with!(&mut self.members, kind, |member| member.listen(listener, &name)) {
-                Some(Ok(name)) => bound = Ok(name),
-                Some(Err(reason @ Error::Unavailable(_))) => bound = bound.or(Err(reason)),
-                Some(Err(error)) => {
-                    self.unlisten(listener);
-                    return Err(error);
-                }
-                None => {}
-            }
-        }
-        bound
     }
 }
 

@@ -1,100 +1,124 @@
-//! Which addresses a worker gives out, and in what order a peer tries them.
-//!
-//! The routes of TCP and UDP are the same bytes: the port, little-endian, then each address. An
-//! IPv6 address follows a zero, with which no usable IPv4 address starts. So the list can be cut
-//! short at any byte when the worker's address runs out of room.
+//! Which addresses a worker gives out, and in what order it tries those of a peer.
 
 use std::net::{IpAddr, SocketAddr};
 
 use arrayvec::ArrayVec;
 use spinwire_core::Error;
 use spinwire_core::transport::{Routes, Target};
-use spinwire_linux::net::{InterfaceAddress, interface_addresses};
+use spinwire_linux::net::{InterfaceAddress, has_interface, interface_addresses, is_local_address};
 
-use crate::common::Name;
+use super::routes;
+use crate::common::{Name, system, warn_once};
 
-/// Room for seven IPv4 addresses, or three and one of IPv6.
-const ROUTE_BYTES: usize = 31;
-const IPV6_MARK: u8 = 0;
+/// How long each address of a name is given at first, so that a dead one delays the others little.
+const FIRST_ROUND_NS: u64 = 250_000_000;
 
-type Candidates = ArrayVec<SocketAddr, { Routes::MAX_BYTES / 4 }>;
-
-/// This host's addresses, as they were when the worker was built.
-pub(crate) struct Host(Vec<InterfaceAddress>);
+/// This host's addresses, as they were when the worker was built. A sandbox may hide them: the
+/// worker can then still connect to others, and be given its own address.
+pub(crate) struct Host(Result<Vec<InterfaceAddress>, Error>);
 
 impl Host {
-    /// A sandbox may hide the interfaces. The worker can then still connect to others.
     pub(crate) fn find() -> Self {
-        let mut found = interface_addresses().unwrap_or_default();
-        // Such an address means nothing without the peer's own interface number.
-        found.retain(|it| !matches!(it.address, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+        let mut found = interface_addresses().map_err(system);
+        if let Ok(found) = &mut found {
+            // Such an address means nothing without the peer's own interface number.
+            found.retain(|it| !matches!(it.address, IpAddr::V6(ip) if ip.is_unicast_link_local()));
+        }
         Self(found)
+    }
+
+    fn interfaces(&self) -> Result<&[InterfaceAddress], Error> {
+        self.0.as_deref().map_err(|error| *error)
     }
 
     /// The addresses to give out, best first: those `wanted` by interface or address, or else all
     /// that another host might reach.
     pub(super) fn choose(&self, wanted: &[String]) -> Result<Vec<IpAddr>, Error> {
-        let mut chosen = Vec::new();
+        if wanted.is_empty() {
+            return self.choose_all();
+        }
+        let (mut chosen, mut unusable) = (Vec::new(), Vec::new());
         for text in wanted.iter().map(|text| text.trim()) {
-            let address = text.trim_matches(['[', ']']).parse().ok();
-            let mut matching = self
-                .0
-                .iter()
-                .filter(|it| it.name == text || Some(it.address) == address)
-                .peekable();
-            matching.peek().ok_or(Error::Invalid(
-                "`interfaces` names one that is missing, down or without an address (see `ip address`)",
-            ))?;
-            for interface in matching {
-                if !chosen.contains(&interface.address) {
-                    chosen.push(interface.address);
+            let addresses = self.addresses_of(text)?;
+            if addresses.is_empty() {
+                unusable.push(text.to_owned());
+            }
+            for address in addresses {
+                // An IPv6 address cannot be bound while it is tentative, or if it is a duplicate.
+                if !is_local_address(address) {
+                    unusable.push(address.to_string());
+                } else if !chosen.contains(&address) {
+                    chosen.push(address);
                 }
             }
         }
-        if wanted.is_empty() {
-            let is_alone = self.0.iter().all(|it| it.address.is_loopback());
-            let mut usable: Vec<_> =
-                self.0.iter().filter(|it| is_alone || !it.address.is_loopback()).collect();
-            usable.sort_by_key(|it| (!it.is_running, it.address.is_ipv6()));
-            chosen.extend(usable.iter().map(|it| it.address));
-        }
         if chosen.is_empty() {
-            return Err(Error::Invalid("a port was asked for, but no interface has an address"));
+            return Err(Error::Invalid(
+                "all of `interfaces` are down or without a usable address (see `ip address`)",
+            ));
+        }
+        if !unusable.is_empty() {
+            warn_once!(
+                "leaving {unusable:?} out of `interfaces`: down, or not usable (see `ip address`)"
+            );
         }
         Ok(chosen)
     }
 
-    /// As many of `addresses` as fit.
-    pub(super) fn routes(port: u16, addresses: &[IpAddr]) -> Routes {
-        let mut bytes = port.to_le_bytes().to_vec();
-        for address in addresses {
-            let entry = match address {
-                IpAddr::V4(ip) if ip.octets()[0] == IPV6_MARK => continue,
-                IpAddr::V4(ip) => ip.octets().to_vec(),
-                IpAddr::V6(ip) => [&[IPV6_MARK][..], &ip.octets()].concat(),
-            };
-            if bytes.len() + entry.len() <= ROUTE_BYTES {
-                bytes.extend(entry);
-            }
+    fn choose_all(&self) -> Result<Vec<IpAddr>, Error> {
+        let all = self.interfaces()?;
+        let is_alone = all.iter().all(|it| it.address.is_loopback());
+        let mut usable: Vec<_> =
+            all.iter().filter(|it| is_alone || !it.address.is_loopback()).collect();
+        usable.sort_by_key(|it| (!it.is_running, it.address.is_ipv6()));
+        if usable.is_empty() {
+            return Err(Error::Invalid("a port was asked for, but no interface has an address"));
         }
-        Routes::new(&bytes).unwrap_or(Routes::NONE)
+        Ok(usable.iter().map(|it| it.address).collect())
     }
 
-    /// The `route`-th best address of `target`, and how long to wait for its answer: a third of
-    /// `timeout_ns` while others remain.
+    /// What one entry of `interfaces` stands for.
+    fn addresses_of(&self, text: &str) -> Result<Vec<IpAddr>, Error> {
+        const MISSING: Error = Error::Invalid(
+            "`interfaces` names one that this host does not have (see `ip address`)",
+        );
+        if let Ok(address) = text.trim_matches(['[', ']']).parse::<IpAddr>() {
+            let is_listed = self.0.iter().flatten().any(|it| it.address == address);
+            let is_known = is_listed || (is_local_address(address) && !address.is_unspecified());
+            return if is_known { Ok(vec![address]) } else { Err(MISSING) };
+        }
+        let named = self.interfaces()?.iter().filter(|it| it.name == text);
+        let addresses: Vec<_> = named.map(|it| it.address).collect();
+        if addresses.is_empty() && !has_interface(text) { Err(MISSING) } else { Ok(addresses) }
+    }
+
+    /// The `route`-th address to try for `target`, and how long to wait for its answer: a third of
+    /// `timeout_ns` while others remain. A name's several addresses get a quick round first.
     pub(crate) fn route(
         &self,
         target: &Target<Name>,
         route: u8,
         timeout_ns: u64,
     ) -> Option<(SocketAddr, u64)> {
-        let mut all = match target {
-            Target::Worker(_, routes) => parse(routes.as_bytes())?,
-            Target::Listener(name) => name.socket_addr().into_iter().collect(),
-        };
-        all.sort_by_key(|address| self.distance(address.ip()));
-        let is_last = usize::from(route) + 1 == all.len();
-        Some((*all.get(usize::from(route))?, if is_last { timeout_ns } else { timeout_ns / 3 }))
+        let mut all = ArrayVec::<_, { Name::MAX_ADDRESSES + Routes::MAX_BYTES / 4 }>::new();
+        let mut route = usize::from(route);
+        match target {
+            Target::Worker(_, routes) => {
+                all.extend(routes::decode(routes.as_bytes()));
+                all.sort_by_key(|address| self.distance(address.ip()));
+            }
+            Target::Listener(name) => {
+                all.extend(name.socket_addrs());
+                match all.len() {
+                    ..=1 => {}
+                    len if route < len => {
+                        return Some((all[route], FIRST_ROUND_NS.min(timeout_ns / 3)));
+                    }
+                    len => route -= len,
+                }
+            }
+        }
+        Some((*all.get(route)?, if route + 1 == all.len() { timeout_ns } else { timeout_ns / 3 }))
     }
 
     /// Neighbours come first. An address that this host has too comes last: it leads back here,
@@ -105,27 +129,13 @@ impl Host {
             (IpAddr::V6(peer), IpAddr::V6(own), IpAddr::V6(mask)) => peer & mask == own & mask,
             _ => false,
         };
-        if self.0.iter().any(|own| own.address == peer) {
+        let own = self.interfaces().unwrap_or_default();
+        if own.iter().any(|own| own.address == peer) {
             2
         } else {
-            u8::from(!self.0.iter().any(shares_subnet))
+            u8::from(!own.iter().any(shares_subnet))
         }
     }
-}
-
-fn parse(routes: &[u8]) -> Option<Candidates> {
-    let (port, mut rest) = routes.split_first_chunk()?;
-    let next = || {
-        let (ip, after) = match rest.split_first()? {
-            (&IPV6_MARK, bytes) => {
-                bytes.split_first_chunk::<16>().map(|(ip, after)| (IpAddr::from(*ip), after))?
-            }
-            _ => rest.split_first_chunk::<4>().map(|(ip, after)| (IpAddr::from(*ip), after))?,
-        };
-        rest = after;
-        Some(SocketAddr::new(ip, u16::from_le_bytes(*port)))
-    };
-    Some(std::iter::from_fn(next).collect())
 }
 
 #[cfg(test)]
@@ -136,41 +146,66 @@ mod tests {
         texts.iter().map(|text| text.parse().unwrap()).collect()
     }
 
-    fn host() -> Host {
-        let interface = |(name, address): (&str, &str)| InterfaceAddress {
+    fn host(all: &[(&str, &str)]) -> Host {
+        let interface = |&(name, address): &(&str, &str)| InterfaceAddress {
             name: name.into(),
             address: address.parse().unwrap(),
             netmask: [255, 255, 255, 0].into(),
             is_running: name != "bridge",
         };
-        let all = [("lo", "127.0.0.1"), ("bridge", "172.17.0.1"), ("eth0", "10.0.0.1")];
-        Host(all.map(interface).into())
+        Host(Ok(all.iter().map(interface).collect()))
+    }
+
+    fn usual_host() -> Host {
+        host(&[("lo", "127.0.0.1"), ("bridge", "172.17.0.1"), ("eth0", "10.0.0.1")])
+    }
+
+    fn tried(target: Target<Name>, timeout_ns: u64) -> Vec<(String, u64)> {
+        let all = (0..).map_while(|route| usual_host().route(&target, route, timeout_ns));
+        all.map(|(address, wait_ns)| (address.to_string(), wait_ns)).collect()
     }
 
     #[test]
     fn loopback_is_given_out_only_when_named_and_idle_bridges_last() {
-        assert_eq!(host().choose(&[]), Ok(ips(&["10.0.0.1", "172.17.0.1"])));
-        let named = [" lo".into(), "10.0.0.1".into(), "eth0".into()];
-        assert_eq!(host().choose(&named), Ok(ips(&["127.0.0.1", "10.0.0.1"])));
-        assert!(matches!(host().choose(&["eth1".into()]), Err(Error::Invalid(_))));
+        assert_eq!(usual_host().choose(&[]), Ok(ips(&["10.0.0.1", "172.17.0.1"])));
+        let named = [" lo".into(), "127.0.0.2".into(), "127.0.0.1".into()];
+        assert_eq!(usual_host().choose(&named), Ok(ips(&["127.0.0.1", "127.0.0.2"])));
+        assert!(matches!(usual_host().choose(&["nowhere0".into()]), Err(Error::Invalid(_))));
+    }
+
+    #[test]
+    fn address_that_cannot_be_bound_stops_no_other() {
+        let host = host(&[("wire", "2001:db8::7"), ("wire", "127.0.0.3")]);
+        assert_eq!(host.choose(&["wire".into()]), Ok(ips(&["127.0.0.3"])));
+        assert!(matches!(host.choose(&["2001:db8::7".into()]), Err(Error::Invalid(_))));
+    }
+
+    #[test]
+    fn hidden_interfaces_are_needed_only_if_no_address_is_given() {
+        let refusal = Error::System { action: "list the network interfaces", code: 97 };
+        let host = Host(Err(refusal));
+        assert_eq!(host.choose(&["127.0.0.1".into()]), Ok(ips(&["127.0.0.1"])));
+        assert_eq!([host.choose(&[]), host.choose(&["lo".into()])], [Err(refusal), Err(refusal)]);
     }
 
     #[test]
     fn neighbours_are_tried_first_and_own_addresses_last() {
-        let routes = Host::routes(7, &ips(&["172.17.0.1", "fd00::1", "10.0.0.2"]));
-        let target = Target::Worker(spinwire_core::WorkerId::new(1), routes);
-        let tried: Vec<_> = (0..).map_while(|route| host().route(&target, route, 9)).collect();
+        let routes = routes::encode(7, &ips(&["172.17.0.1", "fd00::1", "10.0.0.2"]));
         let expected = [("10.0.0.2:7", 3), ("[fd00::1]:7", 3), ("172.17.0.1:7", 9)];
-        assert_eq!(tried, expected.map(|(address, wait)| (address.parse().unwrap(), wait)));
+        assert_eq!(
+            tried(Target::Worker(spinwire_core::WorkerId::new(1), routes), 9),
+            expected.map(|(address, wait_ns)| (address.into(), wait_ns))
+        );
     }
 
     #[test]
-    fn routes_cut_short_keep_their_whole_addresses() {
-        let routes = Host::routes(7, &ips(&["10.0.0.2", "fd00::1", "fd00::2", "10.0.0.3"]));
-        let bytes = routes.as_bytes();
-        let counts =
-            [1, 2, 5, 6, 22, 23, 26, 27].map(|len| parse(&bytes[..len]).map(|all| all.len()));
-        assert_eq!(counts, [None, Some(0), Some(0), Some(1), Some(1), Some(2), Some(2), Some(3)]);
-        assert_eq!(parse(&[1; Routes::MAX_BYTES]).unwrap().len(), 11);
+    fn addresses_of_a_name_get_a_quick_round_and_then_a_patient_one() {
+        let (one, other, quick_ns) = ("10.0.0.2:7", "[fd00::1]:7", FIRST_ROUND_NS);
+        let name = Name::from_addresses([one, other].map(|it| it.parse().unwrap())).unwrap();
+        let expected = [(one, quick_ns), (other, quick_ns), (one, 1 << 30), (other, 3 << 30)];
+        assert_eq!(
+            tried(Target::Listener(name), 3 << 30),
+            expected.map(|(address, wait_ns)| (address.into(), wait_ns))
+        );
     }
 }

@@ -2,6 +2,7 @@
 
 mod host;
 mod port;
+mod routes;
 #[cfg(test)]
 mod tests;
 

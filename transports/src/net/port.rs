@@ -8,37 +8,28 @@ use spinwire_linux::Errno;
 use spinwire_linux::net::UdpSocket;
 
 use super::Host;
-use crate::common::{Settings, system};
+use crate::common::{Settings, on_first_free, system};
 
 type Bind<Socket> = fn(SocketAddr) -> spinwire_linux::Result<(Socket, SocketAddr)>;
 
-/// How often the kernel is asked for a port before one is free everywhere.
-const ATTEMPTS: usize = 32;
-
-/// Binds a socket to each address, all on one port, and returns that. If the kernel is to choose
-/// and `udp_follows`, the number is free for UDP too.
+/// Binds a socket to each address, all on one port, and returns that. If `udp_follows`, the number
+/// is free for UDP too.
 fn bind_all<Socket>(
-    addresses: &[SocketAddr],
+    addresses: &[IpAddr],
+    mut port: u16,
     udp_follows: bool,
     bind: Bind<Socket>,
 ) -> spinwire_linux::Result<(Vec<Socket>, u16)> {
-    let asked = addresses.first().map_or(0, SocketAddr::port);
-    let attempt = || {
-        let (mut sockets, mut port) = (Vec::new(), asked);
-        for mut address in addresses.iter().copied() {
-            address.set_port(port);
-            let (socket, bound) = bind(address)?;
-            if asked == 0 && udp_follows {
-                UdpSocket::bind(bound)?;
-            }
-            sockets.push(socket);
-            port = bound.port();
+    let mut sockets = Vec::new();
+    for &address in addresses {
+        let (socket, bound) = bind(SocketAddr::new(address, port))?;
+        if udp_follows {
+            UdpSocket::bind(bound)?;
         }
-        Ok((sockets, port))
-    };
-    let is_taken = |error: &spinwire_linux::Error| asked == 0 && error.errno() == Errno::ADDRINUSE;
-    let mut attempts = std::iter::repeat_with(attempt).take(ATTEMPTS);
-    attempts.find(|outcome| !outcome.as_ref().is_err_and(is_taken)).unwrap_or_else(attempt)
+        sockets.push(socket);
+        port = bound.port();
+    }
+    Ok((sockets, port))
 }
 
 /// Opens the port behind the worker's address, if it was asked for, and gives the routes to it.
@@ -48,26 +39,24 @@ pub(crate) fn bind_worker_port<Socket>(
     udp_follows: bool,
     bind: Bind<Socket>,
 ) -> Result<(Vec<Socket>, Routes), Error> {
-    let Some(port) = settings.bound_port.get().or(settings.port) else {
+    let bound_port = settings.bound_port.get().map(|port| port..=port);
+    let Some(ports) = bound_port.or(settings.ports.clone()) else {
         return Ok((Vec::new(), Routes::NONE));
     };
     let mut chosen = host.choose(&settings.interfaces)?;
-    let on = |addresses: &[IpAddr]| {
-        let addresses: Vec<_> = addresses.iter().map(|&ip| SocketAddr::new(ip, port)).collect();
-        bind_all(&addresses, udp_follows, bind)
-    };
-    let bound = if settings.interfaces.is_empty() {
+    let (sockets, port) = on_first_free(ports, |port| {
+        let on = |addresses: &[IpAddr]| bind_all(addresses, port, udp_follows, bind);
+        if !settings.interfaces.is_empty() {
+            return on(&chosen).map_err(system);
+        }
         match on(&[Ipv6Addr::UNSPECIFIED.into()]) {
             Err(error) if matches!(error.errno(), Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL) => {
                 chosen.retain(IpAddr::is_ipv4);
-                on(&[Ipv4Addr::UNSPECIFIED.into()])
+                on(&[Ipv4Addr::UNSPECIFIED.into()]).map_err(system)
             }
-            bound => bound,
+            bound => bound.map_err(system),
         }
-    } else {
-        on(&chosen)
-    };
-    let (sockets, port) = bound.map_err(system)?;
+    })?;
     settings.bound_port.set(Some(port));
-    Ok((sockets, Host::routes(port, &chosen)))
+    Ok((sockets, super::routes::encode(port, &chosen)))
 }

@@ -77,6 +77,8 @@ impl Acceptor {
         let is_wildcard = name.ip().is_unspecified();
         match id.bind(if is_wildcard { name } else { own }) {
             Ok(bound) if is_wildcard || local.serves(&id) => name.set_port(bound.port()),
+            // Several addresses of one name can stand for the port's own.
+            Err(_) if self.listening.iter().any(|it| it.listener == listener) => return Ok(name),
             Err(error) if error.errno() != Errno::NODEV => return Err(system(error)),
             _ => return Err(Error::Unavailable("that address is not on the worker's RDMA port")),
         }

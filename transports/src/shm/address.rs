@@ -1,10 +1,11 @@
 //! The Unix socket behind each worker and each kind of listener.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 
 use spinwire_core::Error;
 use spinwire_core::transport::Target;
+use spinwire_linux::net::is_local_address;
 use spinwire_linux::{LocalAddress, LocalSocket};
 
 use super::handshake::connection_error;
@@ -28,31 +29,17 @@ pub(super) fn with_address<R>(target: &Target<Name>, act: impl FnOnce(LocalAddre
 pub(super) fn connect(target: &Target<Name>) -> Result<LocalSocket, Error> {
     let attempt =
         |target| with_address(&target, |at| LocalSocket::connect(at).map_err(connection_error));
-    let Target::Listener(Name(Place::Network(address))) = *target else { return attempt(*target) };
-    if !is_this_host(address) {
-        return Err(Error::Unavailable("the listener is on another host"));
-    }
-    let every_v4 = address.is_ipv4().then_some((Ipv4Addr::UNSPECIFIED, address.port()).into());
-    let every_v6 = (Ipv6Addr::UNSPECIFIED, address.port()).into();
-    [Some(address), every_v4, Some(every_v6)]
-        .into_iter()
-        .flatten()
+    let Target::Listener(name @ Name(Place::Network(_))) = target else { return attempt(*target) };
+    let mut local = name.socket_addrs().filter(|address| is_local_address(address.ip())).peekable();
+    local.peek().ok_or(Error::Unavailable("the listener is on another host"))?;
+    let bindings = |address: SocketAddr| {
+        let (ip, port) = (address.ip().to_canonical(), address.port());
+        let every_v4 = ip.is_ipv4().then_some((Ipv4Addr::UNSPECIFIED, port).into());
+        [Some(address), every_v4, Some((Ipv6Addr::UNSPECIFIED, port).into())].into_iter().flatten()
+    };
+    local
+        .flat_map(bindings)
         .map(|address| attempt(Target::Listener(address.into())))
         .find(|result| !matches!(result, Err(Error::Unreachable)))
         .unwrap_or(Err(Error::Unreachable))
-}
-
-/// Asks the kernel which address it would send from. Nothing is sent.
-fn is_this_host(address: SocketAddr) -> bool {
-    let any: IpAddr = match address {
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let source = || {
-        let socket = UdpSocket::bind((any, 0))?;
-        socket.connect(address)?;
-        socket.local_addr()
-    };
-    let host = address.ip();
-    host == any || host.is_loopback() || source().is_ok_and(|source| source.ip() == host)
 }

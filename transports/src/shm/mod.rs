@@ -149,7 +149,7 @@ impl Member for Shm {
         address::with_address(&own, |address| acceptor.listen(&epoll, None, address))?;
         let is_local = |kind: &_| matches!(kind, TransportKind::Loopback | TransportKind::Shm);
         let has_network = !settings.enabled.iter().all(is_local);
-        if has_network && settings.port.is_some() {
+        if has_network && settings.ports.is_some() {
             acceptor.set_fallback(None);
         }
         // Filled once, so that its pages are present.

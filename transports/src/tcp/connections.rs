@@ -20,12 +20,10 @@ impl Tcp {
     /// Learns how a connection attempt has ended.
     #[cold]
     pub(super) fn finish_connecting(&mut self, id: LinkId) {
-        self.attempts.retain(|&(connecting, _)| connecting != id);
+        self.connecting.retain(|&(connecting, _)| connecting != id);
         let Some(link) = &mut self.links[id.index()] else { return };
-        match link.stream.ends().map_err(connect_error) {
-            // Calling a closed port of its own host, a socket may be given that port, and answer.
-            Ok((own, peer)) if own == peer => self.fail(id, Error::Unreachable),
-            Ok(_) => {
+        match link.stream.check_connected().map_err(connect_error) {
+            Ok(()) => {
                 link.state = State::Open;
                 self.events.push(LinkEvent::Up(id));
                 self.watch(id);
@@ -36,7 +34,7 @@ impl Tcp {
 
     /// Ends the connection attempts whose time is up.
     pub(super) fn expire_connecting(&mut self) {
-        while let Some(&(id, _)) = self.attempts.iter().find(|attempt| attempt.1 <= self.now_ns) {
+        while let Some(&(id, _)) = self.connecting.iter().find(|attempt| attempt.1 <= self.now_ns) {
             // It may have succeeded while the program was not making progress.
             self.finish_connecting(id);
         }
@@ -44,8 +42,17 @@ impl Tcp {
 
     #[cold]
     pub(super) fn fail(&mut self, id: LinkId, error: Error) {
+        self.reset(id);
         self.remove(id);
         self.events.push(LinkEvent::Down(id, error));
+    }
+
+    /// Discards what a link and its socket have yet to deliver.
+    pub(super) fn reset(&mut self, id: LinkId) {
+        if let Some(link) = &mut self.links[id.index()] {
+            link.outbound.clear();
+            link.stream.reset();
+        }
     }
 
     /// Closes a link's socket, and lets go of the caller's memory.
@@ -54,17 +61,17 @@ impl Tcp {
         self.link_count -= 1;
         self.epoll.remove(&link.stream);
         link.stream.shut_down();
-        self.turn.link.take_if(|reading| *reading == id);
-        self.busy.retain(|busy| *busy != id);
-        self.attempts.retain(|&(connecting, _)| connecting != id);
+        self.read_buffer.owner.take_if(|reading| *reading == id);
+        self.busy_polled.retain(|busy| *busy != id);
+        self.connecting.retain(|&(connecting, _)| connecting != id);
         if link.is_readable {
             self.readable.retain(|&readable| readable != id);
         }
-        if link.is_held {
-            self.held.retain(|&held| held != id);
+        if link.is_corked {
+            self.corked.retain(|&corked| corked != id);
         }
-        if link.is_checked {
-            self.checks.retain(|&(checked, _)| checked != id);
+        if link.has_health_check {
+            self.health_checks.retain(|&(checked, _)| checked != id);
         }
     }
 }

@@ -19,13 +19,13 @@ const READ_AHEAD_BYTES: usize = 1024;
 
 /// What a link keeps between its turns.
 pub(super) struct Inbound {
-    kept: Aligned,
-    kept_len: usize,
-    /// Whether `kept` was read beyond a long body, and so may hold whole frames.
+    partial: Aligned,
+    partial_len: usize,
+    /// Whether `partial` was read beyond a long body, and so may hold whole frames.
     has_read_ahead: bool,
     /// Where the stream's next bytes go.
     destination: Option<NonNull<[u8]>>,
-    /// Bytes to discard after those, which may have reached `kept` already.
+    /// Bytes to discard after those, which may have reached `partial` already.
     skip: usize,
     /// The header of a frame that is yielded in pieces, and how much of its body is still to come.
     split: Option<(Header, usize)>,
@@ -43,10 +43,10 @@ fn bytes_read(outcome: Result<usize, Errno>) -> Result<usize, Error> {
 
 impl Inbound {
     pub(super) fn new() -> Result<Self, Error> {
-        let kept = Aligned::new(HEAD_BYTES + MAX_BODY)?;
+        let partial = Aligned::new(HEAD_BYTES + MAX_BODY)?;
         Ok(Self {
-            kept,
-            kept_len: 0,
+            partial,
+            partial_len: 0,
             has_read_ahead: false,
             destination: None,
             skip: 0,
@@ -66,20 +66,20 @@ impl Inbound {
     /// Reads into the destination, and returns how many bytes came.
     pub(super) fn fill(&mut self, stream: &TcpStream) -> Result<usize, Error> {
         let Some(destination) = self.destination else { return Ok(0) };
-        let ahead = NonNull::from(&mut self.kept[..READ_AHEAD_BYTES]);
-        // SAFETY: the caller of `Turn::redirect` keeps the destination writable.
+        let ahead = NonNull::from(&mut self.partial[..READ_AHEAD_BYTES]);
+        // SAFETY: the caller of `ReadBuffer::redirect` keeps the destination writable.
         let len = bytes_read(unsafe { stream.receive_parts([destination, ahead]) })?;
         self.destination = (len < destination.len()).then(|| frame::after(destination, len));
-        self.kept_len = len.saturating_sub(destination.len());
-        self.has_read_ahead = self.kept_len > 0;
+        self.partial_len = len.saturating_sub(destination.len());
+        self.has_read_ahead = self.partial_len > 0;
         Ok(len)
     }
 }
 
-/// The shared buffer, and whose turn at it it is.
-pub(super) struct Turn {
+/// The shared buffer, and the link whose turn it is.
+pub(super) struct ReadBuffer {
     buffer: Aligned,
-    pub(super) link: Option<LinkId>,
+    pub(super) owner: Option<LinkId>,
     /// Where the next frame starts, at a multiple of eight.
     start: usize,
     end: usize,
@@ -89,11 +89,11 @@ pub(super) struct Turn {
     header: Header,
 }
 
-impl Turn {
+impl ReadBuffer {
     pub(super) fn new() -> Result<Self, Error> {
         Ok(Self {
             buffer: Aligned::new(SHARED_BYTES)?,
-            link: None,
+            owner: None,
             start: 0,
             end: 0,
             body_len: 0,
@@ -110,7 +110,7 @@ impl Turn {
         stream: &TcpStream,
     ) -> Result<bool, Error> {
         let start = padded(inbound.skip) - inbound.skip;
-        let mut end = start + inbound.kept_len;
+        let mut end = start + inbound.partial_len;
         // What was read ahead is served first: the stream may have ended right behind it.
         if !std::mem::take(&mut inbound.has_read_ahead) {
             match bytes_read(stream.receive(&mut self.buffer[end..]))? {
@@ -118,11 +118,11 @@ impl Turn {
                 len => end += len,
             }
         }
-        if inbound.kept_len > 0 {
-            let kept = &inbound.kept[..std::mem::take(&mut inbound.kept_len)];
-            self.buffer[start..][..kept.len()].copy_from_slice(kept);
+        if inbound.partial_len > 0 {
+            let partial = &inbound.partial[..std::mem::take(&mut inbound.partial_len)];
+            self.buffer[start..][..partial.len()].copy_from_slice(partial);
         }
-        (self.link, self.start, self.end) = (Some(link), start, end);
+        (self.owner, self.start, self.end) = (Some(link), start, end);
         self.discard(inbound.skip, inbound);
         Ok(true)
     }
@@ -159,10 +159,10 @@ impl Turn {
             }
         }
         if !bytes.is_empty() {
-            inbound.kept[..bytes.len()].copy_from_slice(bytes);
-            inbound.kept_len = bytes.len();
+            inbound.partial[..bytes.len()].copy_from_slice(bytes);
+            inbound.partial_len = bytes.len();
         }
-        self.link = None;
+        self.owner = None;
         Ok(None)
     }
 
@@ -193,7 +193,7 @@ impl Turn {
         if copied < wanted {
             inbound.destination = Some(frame::after(destination, copied));
             inbound.skip -= wanted - copied;
-            self.link = None;
+            self.owner = None;
         }
     }
 

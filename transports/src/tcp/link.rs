@@ -4,6 +4,7 @@ use spinwire_core::Error;
 use spinwire_linux::Interest;
 use spinwire_linux::net::TcpStream;
 
+use super::health::Health;
 use super::inbound::Inbound;
 use super::outbound::Outbound;
 
@@ -24,20 +25,19 @@ pub(super) struct Link {
     pub(super) interest: Interest,
     /// When bytes last moved.
     pub(super) active_ns: u64,
-    /// Since when the peer's kernel has owed an answer.
-    pub(super) unanswered_since_ns: Option<u64>,
+    pub(super) health: Health,
     /// The socket has taken less than it was offered, so frames gather until it has room.
     pub(super) is_blocked: bool,
     /// The core waits for `Writable`.
     pub(super) has_refused: bool,
     /// The core has yet to take `Filled`, and must see no frame until then.
     pub(super) is_paused: bool,
-    /// Whether the link is in `Tcp::held`.
-    pub(super) is_held: bool,
+    /// Whether the link is in `Tcp::corked`.
+    pub(super) is_corked: bool,
     /// Whether the link is in `Tcp::readable`.
     pub(super) is_readable: bool,
-    /// Whether the link is in `Tcp::checks`.
-    pub(super) is_checked: bool,
+    /// Whether the link is in `Tcp::health_checks`.
+    pub(super) has_health_check: bool,
 }
 
 impl Link {
@@ -49,13 +49,13 @@ impl Link {
             outbound: Outbound::new()?,
             interest: Interest::empty(),
             active_ns: 0,
-            unanswered_since_ns: None,
+            health: Health::default(),
             is_blocked: false,
             has_refused: false,
             is_paused: false,
-            is_held: false,
+            is_corked: false,
             is_readable: false,
-            is_checked: false,
+            has_health_check: false,
         }))
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Listeners {
     /// The socket that is asked next.
     next: usize,
     /// How many sockets must be found empty before all are.
-    unasked: usize,
+    unpolled: usize,
 }
 
 impl Listeners {
@@ -32,16 +32,16 @@ impl Listeners {
         for socket in self.sockets.remove(epoll, listener) {
             socket.shut_down();
         }
-        self.unasked = self.unasked.min(self.sockets.len());
+        self.unpolled = self.unpolled.min(self.sockets.len());
     }
 
     pub(super) fn mark_ready(&mut self) {
-        self.unasked = self.sockets.len();
+        self.unpolled = self.sockets.len();
     }
 
     #[inline]
     pub(super) fn is_ready(&self) -> bool {
-        self.unasked > 0
+        self.unpolled > 0
     }
 
     /// The next connection, and the listener that it came to.
@@ -62,9 +62,9 @@ impl Listeners {
                 }
                 Err(Errno::MFILE | Errno::NFILE | Errno::NOBUFS | Errno::NOMEM) => {
                     self.sockets.back_off(epoll, now_ns);
-                    self.unasked = 0;
+                    self.unpolled = 0;
                 }
-                Err(_) => self.unasked -= 1,
+                Err(_) => self.unpolled -= 1,
             }
         }
         None

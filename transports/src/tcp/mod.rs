@@ -24,13 +24,13 @@ use crate::common::{
     Capabilities, EventQueue, Member, Pace, Settings, TransportKind, nanoseconds, system,
 };
 use crate::net::{Host, bind_worker_port, ip_capabilities};
-use inbound::Turn;
+use inbound::ReadBuffer;
 use link::Link;
 use listeners::Listeners;
 
 const NAME: &str = TransportKind::Tcp.name();
 /// How many sockets are polled directly. Beyond that, one call of epoll is cheaper.
-const BUSY_LINKS: usize = 2;
+const BUSY_POLLED_LINKS: usize = 2;
 
 /// One each of `Finished`, `Writable`, `Filled` and `Down`: a blocked link is written to only in a
 /// pass, which also takes its events.
@@ -40,13 +40,13 @@ pub(crate) struct Tcp {
     /// A link is taken out as soon as it fails or is closed.
     links: Vec<Option<Box<Link>>>,
     link_count: usize,
-    turn: Turn,
+    read_buffer: ReadBuffer,
     /// Links that may have something to read, in the order of their turns.
     readable: VecDeque<LinkId>,
     /// Links with frames that wait for more.
-    held: Vec<LinkId>,
+    corked: Vec<LinkId>,
     /// Links whose sockets are polled directly.
-    busy: ArrayVec<LinkId, BUSY_LINKS>,
+    busy_polled: ArrayVec<LinkId, BUSY_POLLED_LINKS>,
     events: EventQueue,
     pace: Pace,
     /// The passes that are left until epoll is asked again.
@@ -55,11 +55,11 @@ pub(crate) struct Tcp {
     epoll: Epoll,
     listeners: Listeners,
     /// The connection that the core is deciding on.
-    caller: Option<TcpStream>,
+    accepted: Option<TcpStream>,
     /// Links with data under way, and when the kernel is asked about each, soonest first.
-    checks: VecDeque<(LinkId, u64)>,
+    health_checks: VecDeque<(LinkId, u64)>,
     /// Links that are connecting, and their deadlines.
-    attempts: Vec<(LinkId, u64)>,
+    connecting: Vec<(LinkId, u64)>,
     host: Host,
     routes: Routes,
     timeout: Duration,
@@ -82,19 +82,19 @@ impl Member for Tcp {
         Ok(Self {
             links: (0..settings.links).map(|_| None).collect(),
             link_count: 0,
-            turn: Turn::new()?,
+            read_buffer: ReadBuffer::new()?,
             readable: VecDeque::with_capacity(settings.links),
-            held: Vec::with_capacity(settings.links),
-            busy: ArrayVec::new(),
+            corked: Vec::with_capacity(settings.links),
+            busy_polled: ArrayVec::new(),
             events: EventQueue::new(EVENTS_PER_LINK * settings.links),
             pace: Pace::new(settings),
             passes_to_epoll: 0,
             now_ns: 0,
             epoll,
             listeners,
-            caller: None,
-            checks: VecDeque::with_capacity(settings.links),
-            attempts: Vec::new(),
+            accepted: None,
+            health_checks: VecDeque::with_capacity(settings.links),
+            connecting: Vec::new(),
             host,
             routes,
             timeout: settings.tcp_timeout,
@@ -118,7 +118,7 @@ impl Member for Tcp {
 
     fn serve_descriptor(&mut self, now_ns: u64) {
         self.now_ns = now_ns;
-        self.ask_epoll();
+        self.poll_epoll();
     }
 
     fn pace(&mut self) -> Option<&mut Pace> {

@@ -14,25 +14,25 @@ use crate::common::system;
 /// While some links are busy, the others are looked at once in this many passes.
 const PASSES_PER_EPOLL: u32 = 4;
 /// A link that has been quiet for this long is no longer busy.
-const BUSY_NS: u64 = 10_000_000;
+const BUSY_POLL_NS: u64 = 10_000_000;
 
 impl Tcp {
     pub(super) fn poll_sockets(&mut self) {
-        for id in self.busy.clone() {
+        for id in self.busy_polled.clone() {
             self.mark_readable(id);
             if self.links[id.index()].as_ref().is_some_and(|link| link.is_blocked) {
                 self.flush(id);
             }
         }
-        if self.link_count > self.busy.len() {
+        if self.link_count > self.busy_polled.len() {
             self.passes_to_epoll = self.passes_to_epoll.saturating_sub(1);
-            if self.passes_to_epoll == 0 || self.busy.is_empty() || self.pace.is_throttled {
-                self.ask_epoll();
+            if self.passes_to_epoll == 0 || self.busy_polled.is_empty() || self.pace.is_throttled {
+                self.poll_epoll();
             }
         }
     }
 
-    pub(super) fn ask_epoll(&mut self) {
+    pub(super) fn poll_epoll(&mut self) {
         let ready = self.epoll.ready::<64>();
         self.passes_to_epoll = if ready.is_empty() { PASSES_PER_EPOLL } else { 0 };
         for ready in ready {
@@ -67,7 +67,7 @@ impl Tcp {
     /// The next frame of the link whose turn it is, or of the next link that has one.
     pub(super) fn next_arrival(&mut self) -> Option<Arrival> {
         loop {
-            let id = match self.turn.link {
+            let id = match self.read_buffer.owner {
                 Some(id) => id,
                 None => self.readable.pop_front()?,
             };
@@ -82,8 +82,8 @@ impl Tcp {
     #[inline]
     fn read(&mut self, id: LinkId) -> Result<Option<Arrival>, Error> {
         let Some(link) = &mut self.links[id.index()] else { return Ok(None) };
-        if self.turn.link.is_some() {
-            return self.turn.next(id, &mut link.inbound);
+        if self.read_buffer.owner.is_some() {
+            return self.read_buffer.next(id, &mut link.inbound);
         }
         link.is_readable = false;
         let has_moved = if link.is_paused {
@@ -96,12 +96,12 @@ impl Tcp {
             }
             len > 0
         } else {
-            self.turn.begin(id, &mut link.inbound, &link.stream)?
+            self.read_buffer.begin(id, &mut link.inbound, &link.stream)?
         };
         if has_moved {
             link.active_ns = self.now_ns;
             self.pace.hurry();
-            self.make_busy(id);
+            self.start_busy_polling(id);
         }
         Ok(None)
     }
@@ -135,30 +135,30 @@ impl Tcp {
         if !is_blocked && link.state == State::Open && std::mem::take(&mut link.has_refused) {
             self.events.push(LinkEvent::Writable(id));
         }
-        if !std::mem::replace(&mut link.is_checked, true) {
-            self.check_later(id);
+        if !std::mem::replace(&mut link.has_health_check, true) {
+            self.schedule_health_check(id);
         }
         if has_changed {
             self.pace.hurry();
-            self.make_busy(id);
+            self.start_busy_polling(id);
             self.watch(id);
         }
         finished
     }
 
     #[inline]
-    fn make_busy(&mut self, id: LinkId) {
-        if !self.busy.contains(&id) && self.busy.try_push(id).is_ok() {
+    fn start_busy_polling(&mut self, id: LinkId) {
+        if !self.busy_polled.contains(&id) && self.busy_polled.try_push(id).is_ok() {
             self.watch(id);
         }
     }
 
     /// Leaves links that have fallen quiet to epoll.
-    pub(super) fn retire_quiet_links(&mut self) {
-        for id in self.busy.clone() {
+    pub(super) fn stop_polling_idle_links(&mut self) {
+        for id in self.busy_polled.clone() {
             let link = self.links[id.index()].as_ref();
-            if link.is_none_or(|link| link.active_ns + BUSY_NS <= self.now_ns) {
-                self.busy.retain(|busy| *busy != id);
+            if link.is_none_or(|link| self.now_ns.saturating_sub(link.active_ns) >= BUSY_POLL_NS) {
+                self.busy_polled.retain(|busy| *busy != id);
                 self.watch(id);
             }
         }
@@ -177,7 +177,7 @@ impl Tcp {
         let wanted = match link.state {
             State::Connecting => Interest::OUT,
             // Each packet for a watched socket runs epoll's callback before it can be read.
-            _ if !self.may_sleep && self.busy.contains(&id) => Interest::empty(),
+            _ if !self.may_sleep && self.busy_polled.contains(&id) => Interest::empty(),
             _ if link.is_blocked => Interest::IN | Interest::OUT,
             _ => Interest::IN,
         };

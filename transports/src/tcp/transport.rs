@@ -59,7 +59,7 @@ unsafe impl Transport for Tcp {
         let (address, timeout_ns) = found.ok_or(Error::Unreachable)?;
         let stream = TcpStream::connect(address).map_err(connect_error)?;
         self.add(link, stream, State::Connecting)?;
-        self.attempts.push((link, spinwire_linux::monotonic_ns() + timeout_ns));
+        self.connecting.push((link, spinwire_linux::monotonic_ns() + timeout_ns));
         Ok(())
     }
 
@@ -75,7 +75,7 @@ unsafe impl Transport for Tcp {
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        if let Some((stream, link)) = self.caller.take().zip(link)
+        if let Some((stream, link)) = self.accepted.take().zip(link)
             && let Err(error) = self.add(link, stream, State::Open)
         {
             self.fail(link, error);
@@ -86,8 +86,13 @@ unsafe impl Transport for Tcp {
         self.limits()
     }
 
+    fn discard_unsent(&mut self, link: LinkId) {
+        self.reset(link);
+    }
+
     fn close(&mut self, link: LinkId) {
-        if self.links[link.index()].as_ref().is_some_and(|link| link.is_held && !link.is_blocked) {
+        if self.links[link.index()].as_ref().is_some_and(|link| link.is_corked && !link.is_blocked)
+        {
             self.write(link);
         }
         self.remove(link);
@@ -107,8 +112,8 @@ unsafe impl Transport for Tcp {
     unsafe fn commit(&mut self, id: LinkId, header: Header, len: usize, more: bool) {
         let Some(link) = &mut self.links[id.index()] else { return };
         link.outbound.commit(header, len);
-        if !std::mem::replace(&mut link.is_held, true) {
-            self.held.push(id);
+        if !std::mem::replace(&mut link.is_corked, true) {
+            self.corked.push(id);
         }
         if !more {
             self.push();
@@ -132,9 +137,9 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn push(&mut self) {
-        while let Some(id) = self.held.pop() {
+        while let Some(id) = self.corked.pop() {
             if let Some(link) = &mut self.links[id.index()] {
-                link.is_held = false;
+                link.is_corked = false;
                 if !link.is_blocked {
                     self.flush(id);
                 }
@@ -153,7 +158,7 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn receive(&mut self) -> Option<Arrival> {
-        if self.turn.link.is_none() && self.readable.is_empty() {
+        if self.read_buffer.owner.is_none() && self.readable.is_empty() {
             return None;
         }
         self.next_arrival()
@@ -161,22 +166,26 @@ unsafe impl Transport for Tcp {
 
     #[inline]
     fn consume(&mut self, id: LinkId) {
-        if let Some(link) = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id)) {
-            self.turn.consume(&mut link.inbound);
+        if let Some(link) =
+            self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))
+        {
+            self.read_buffer.consume(&mut link.inbound);
         }
     }
 
     fn split(&mut self, id: LinkId) {
-        if let Some(link) = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id)) {
-            self.turn.split(&mut link.inbound);
+        if let Some(link) =
+            self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))
+        {
+            self.read_buffer.split(&mut link.inbound);
         }
     }
 
     unsafe fn receive_into(&mut self, id: LinkId, destination: NonNull<[u8]>) -> Finish {
-        let link = self.links[id.index()].as_mut().filter(|_| self.turn.link == Some(id));
+        let link = self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id));
         let Some(link) = link else { return Finish::Later };
         // SAFETY: the caller keeps `destination` writable until we say so, or drop the link.
-        unsafe { self.turn.redirect(&mut link.inbound, destination) };
+        unsafe { self.read_buffer.redirect(&mut link.inbound, destination) };
         if !link.inbound.is_filling() {
             return Finish::Now;
         }
@@ -199,7 +208,7 @@ unsafe impl Transport for Tcp {
             return event;
         }
         let (stream, listener) = self.listeners.accept(&self.epoll, self.now_ns)?;
-        self.caller = Some(stream);
+        self.accepted = Some(stream);
         Some(LinkEvent::Incoming { listener })
     }
 
@@ -208,19 +217,19 @@ unsafe impl Transport for Tcp {
         self.listeners.sockets.housekeep(&self.epoll, now_ns);
         self.expire_connecting();
         self.check_health();
-        self.retire_quiet_links();
+        self.stop_polling_idle_links();
     }
 
     fn deadline_ns(&self) -> Option<u64> {
-        let check_ns = self.checks.front().map(|&(_, due_ns)| due_ns);
-        let connect_ns = self.attempts.iter().map(|&(_, deadline_ns)| deadline_ns).min();
+        let check_ns = self.health_checks.front().map(|&(_, due_ns)| due_ns);
+        let connect_ns = self.connecting.iter().map(|&(_, deadline_ns)| deadline_ns).min();
         [check_ns, connect_ns, self.listeners.sockets.deadline_ns()].into_iter().flatten().min()
     }
 
     fn arm(&mut self) -> bool {
         self.push();
         self.may_sleep
-            && self.turn.link.is_none()
+            && self.read_buffer.owner.is_none()
             && self.readable.is_empty()
             && self.events.is_empty()
             && !self.listeners.is_ready()

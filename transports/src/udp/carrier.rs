@@ -1,5 +1,5 @@
-//! A worker's UDP sockets: one for each port that it has opened, and one for each address family
-//! in which it connects.
+//! A worker's UDP sockets as a [`Carrier`]: one for each port that it has opened, and one for each
+//! address family in which it connects.
 
 #![allow(unsafe_code)]
 
@@ -8,9 +8,10 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use spinwire_core::Error;
 use spinwire_core::datagram::{Carrier, Entrance, HEAD_BYTES, Received, Route};
 use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
-use spinwire_linux::net::{Batch, UdpSocket};
-use spinwire_linux::{Epoll, Interest};
+use spinwire_linux::net::{Path, ReceiveBatch, SendBatch, UdpSocket};
+use spinwire_linux::{Epoll, Errno, Interest};
 
+use super::socket::Socket;
 use crate::common::{Name, Pace, Settings, nanoseconds, system};
 use crate::net::{Host, bind_worker_port, connect_error};
 
@@ -21,21 +22,7 @@ const SAFE_DATAGRAM_BYTES: usize = 1232;
 #[derive(Clone, Copy)]
 pub(crate) struct Peer {
     socket: usize,
-    address: SocketAddr,
-}
-
-struct Socket {
-    udp: UdpSocket,
-    address: SocketAddr,
-    /// `None` refuses new connections, and the socket ends with its last link.
-    entrance: Option<Entrance>,
-    is_outgoing: bool,
-    links: usize,
-    may_have_data: bool,
-    may_have_bounces: bool,
-    /// A datagram that came back. It waits until the socket is drained, because what the peer sent
-    /// before it died comes first.
-    bounce: Option<[u8; HEAD_BYTES]>,
+    path: Path,
 }
 
 pub(crate) struct Sockets {
@@ -44,16 +31,19 @@ pub(crate) struct Sockets {
     host: Host,
     routes: Routes,
     connect_timeout_ns: u64,
+    has_silence_timeout: bool,
+    may_sleep: bool,
+    now_ns: u64,
     sockets: Vec<Option<Socket>>,
-    outgoing: Box<Batch>,
+    /// For each link, whether its path has refused segmentation offload.
+    refuses_segments: Vec<bool>,
+    outgoing: SendBatch,
     outgoing_socket: usize,
-    incoming: Box<Batch>,
+    incoming: ReceiveBatch,
     /// The socket that was read last.
     incoming_socket: usize,
-    /// The next datagram of `incoming`.
-    cursor: usize,
-    /// Whether some socket may have data or bounces.
-    has_news: bool,
+    /// Whether some socket may have input.
+    may_have_input: bool,
     bounced: [u8; HEAD_BYTES],
 }
 
@@ -68,40 +58,29 @@ impl Sockets {
             host,
             routes,
             connect_timeout_ns: nanoseconds(settings.handshake_timeout),
+            has_silence_timeout: settings.silence_timeout.is_some(),
+            may_sleep: settings.may_sleep,
+            now_ns: 0,
             sockets: Vec::new(),
-            outgoing: Batch::new(settings.udp_datagram_bytes),
+            refuses_segments: vec![false; settings.links],
+            outgoing: SendBatch::new(settings.udp_datagram_bytes).map_err(system)?,
             outgoing_socket: 0,
-            // One byte more, so that a datagram that is too long still looks it.
-            incoming: Batch::new(settings.udp_datagram_bytes + 1),
+            incoming: ReceiveBatch::new().map_err(system)?,
             incoming_socket: 0,
-            cursor: 0,
-            has_news: false,
+            may_have_input: false,
             bounced: [0; HEAD_BYTES],
         };
         for bound in bound {
-            sockets.add(bound, Some(Entrance::Address))?;
+            sockets.add(Socket::new(bound, Some(Entrance::Address)))?;
         }
         Ok(sockets)
     }
 
-    fn add(
-        &mut self,
-        (udp, address): (UdpSocket, SocketAddr),
-        entrance: Option<Entrance>,
-    ) -> Result<usize, Error> {
+    fn add(&mut self, mut socket: Socket) -> Result<usize, Error> {
         let index = self.sockets.iter().position(Option::is_none).unwrap_or(self.sockets.len());
-        self.epoll.add(&udp, index as u64, Interest::IN).map_err(system)?;
+        socket.set_watched(&self.epoll, index, true)?;
         self.sockets.resize_with(self.sockets.len().max(index + 1), || None);
-        self.sockets[index] = Some(Socket {
-            udp,
-            address,
-            entrance,
-            is_outgoing: entrance.is_none(),
-            links: 0,
-            may_have_data: false,
-            may_have_bounces: false,
-            bounce: None,
-        });
+        self.sockets[index] = Some(socket);
         Ok(index)
     }
 
@@ -109,12 +88,38 @@ impl Sockets {
         self.sockets.iter().position(|socket| socket.as_ref().is_some_and(&wanted))
     }
 
-    fn remove_if_unused(&mut self, index: usize) {
-        let is_unused = |socket: &mut Socket| socket.links == 0 && socket.entrance.is_none();
-        if let Some(socket) = self.sockets[index].take_if(is_unused) {
-            self.epoll.remove(&socket.udp);
+    /// The socket from which `peer` is called.
+    fn outgoing_socket_for(&mut self, peer: SocketAddr) -> Result<usize, Error> {
+        if let Some(index) =
+            self.find(|it| it.is_outgoing && it.address.is_ipv4() == peer.is_ipv4())
+        {
+            return Ok(index);
+        }
+        let any: IpAddr = match peer {
+            SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
+            SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
+        };
+        let bind = || UdpSocket::bind_outgoing((any, 0).into()).map_err(system);
+        let mut bound = bind()?;
+        if bound.1.port() == peer.port() {
+            // It would call itself, and keep a server on this host from starting.
+            bound = bind()?;
+        }
+        self.add(Socket::new(bound, None))
+    }
+
+    /// Closes a socket that nothing uses. One that has links is polled in each pass, so epoll
+    /// watches it only if the worker may sleep: each datagram runs epoll's callback.
+    fn update(&mut self, index: usize) {
+        let Some(socket) = &mut self.sockets[index] else { return };
+        let is_unused = socket.links == 0 && socket.entrance.is_none();
+        let is_watched = !is_unused && (self.may_sleep || socket.links == 0);
+        // If epoll has no memory for it, `housekeep` tries again.
+        _ = socket.set_watched(&self.epoll, index, is_watched);
+        if is_unused {
+            self.sockets[index] = None;
             if self.incoming_socket == index {
-                self.cursor = Batch::CAPACITY;
+                self.incoming.discard();
             }
         }
     }
@@ -124,7 +129,7 @@ impl Sockets {
             if let Some(socket) = &mut self.sockets[ready.token as usize] {
                 socket.may_have_data = true;
                 socket.may_have_bounces |= ready.flags.contains(Interest::ERR);
-                self.has_news = true;
+                self.may_have_input = true;
             }
         }
     }
@@ -132,33 +137,52 @@ impl Sockets {
     /// Reads the next socket that may have something. Returns whether that gave a bounce.
     fn read_next_socket(&mut self) -> bool {
         let count = self.sockets.len();
-        let has_news = |it: &Socket| it.may_have_data || it.may_have_bounces || it.bounce.is_some();
         let mut in_turn = (1..=count).map(|step| (self.incoming_socket + step) % count);
-        let next = in_turn.find(|&index| self.sockets[index].as_ref().is_some_and(has_news));
+        let next =
+            in_turn.find(|&at| self.sockets[at].as_ref().is_some_and(Socket::may_have_input));
         let Some((index, Some(socket))) = next.map(|index| (index, &mut self.sockets[index]))
         else {
-            self.has_news = false;
+            self.may_have_input = false;
             return false;
         };
-        if socket.bounce.is_none() && socket.may_have_bounces {
-            let mut start = [0; HEAD_BYTES];
-            let report = socket.udp.receive_bounce(&mut start);
-            socket.may_have_bounces = report.is_some();
-            socket.bounce = (report == Some(true)).then_some(start);
-        }
-        let failed = socket.udp.receive(&mut self.incoming).is_err();
-        (self.incoming_socket, self.cursor) = (index, 0);
-        socket.may_have_bounces |= failed;
-        socket.may_have_data = self.incoming.count() == Batch::CAPACITY;
-        if self.incoming.count() > 0 {
+        self.incoming_socket = index;
+        let bounce = socket.read(&mut self.incoming, self.now_ns);
+        if !self.incoming.is_drained() {
             self.pace.hurry();
         }
-        let is_drained = !failed && self.incoming.count() == 0;
-        socket.bounce.take_if(|_| is_drained).map(|start| self.bounced = start).is_some()
+        bounce.map(|start| self.bounced = start).is_some()
+    }
+
+    /// Sends datagrams by segmentation offload. What the kernel has no room for is dropped, as the
+    /// network might. Returns `false` if they must go one by one.
+    fn send_segments(&mut self, link: LinkId, peer: &Peer, datagrams: &[&[u8]]) -> bool {
+        self.flush();
+        let Some(socket) = &mut self.sockets[peer.socket] else { return true };
+        if socket.udp.send_segments(&peer.path, datagrams).is_ok() {
+            return true;
+        }
+        // The error may be the late answer to an earlier datagram.
+        (socket.may_have_bounces, self.may_have_input) = (true, true);
+        let outcome = socket.udp.send_segments(&peer.path, datagrams);
+        // The path's MTU has shrunk, or its device cannot compute checksums.
+        let is_refused = matches!(outcome, Err(Errno::INVAL | Errno::MSGSIZE | Errno::IO));
+        self.refuses_segments[link.index()] = is_refused;
+        !is_refused
+    }
+
+    fn enqueue(&mut self, peer: &Peer, head: &[u8], payload: &[u8]) {
+        if self.outgoing_socket != peer.socket || self.outgoing.is_full() {
+            self.flush();
+        }
+        if self.sockets[peer.socket].is_some() {
+            self.outgoing_socket = peer.socket;
+            self.outgoing.push(&peer.path, head, payload);
+        }
     }
 }
 
 // SAFETY: every failure is returned or dropped, and no panic of the program's code gets through.
+// The last datagram lies in the mapping of `incoming`, which only `receive` fills and advances.
 unsafe impl Carrier for Sockets {
     type Name = Name;
     type Peer = Peer;
@@ -173,20 +197,14 @@ unsafe impl Carrier for Sockets {
 
     fn route(&mut self, target: &Target<Name>, route: u8) -> Result<Route<Peer>, Error> {
         let found = self.host.route(target, route, self.connect_timeout_ns);
-        let (address, timeout_ns) = found.ok_or(Error::Unreachable)?;
-        UdpSocket::path_bytes(address).map_err(connect_error)?;
-        let fits = |it: &Socket| it.is_outgoing && it.address.is_ipv4() == address.is_ipv4();
-        let socket = match self.find(fits) {
-            Some(index) => index,
-            None => {
-                let any: IpAddr = match address {
-                    SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-                    SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-                };
-                self.add(UdpSocket::bind((any, 0).into()).map_err(system)?, None)?
-            }
-        };
-        Ok(Route { peer: Peer { socket, address }, timeout_ns })
+        let (remote, mut timeout_ns) = found.ok_or(Error::Unreachable)?;
+        // Silence may be a peer that is not polling. ICMP tells if it is not there at all.
+        if !self.has_silence_timeout && !self.has_route(target, 1) {
+            timeout_ns = u64::MAX;
+        }
+        UdpSocket::path_bytes(remote).map_err(connect_error)?;
+        let socket = self.outgoing_socket_for(remote)?;
+        Ok(Route { peer: Peer { socket, path: Path { remote, local: None } }, timeout_ns })
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
@@ -199,13 +217,15 @@ unsafe impl Carrier for Sockets {
             return Ok(*name);
         }
         let bound @ (_, address) = UdpSocket::bind(address).map_err(system)?;
-        self.add(bound, entrance).map(|_| address.into())
+        self.add(Socket::new(bound, entrance)).map(|_| address.into())
     }
 
     fn unlisten(&mut self, listener: u32) {
-        if let Some(index) = self.find(|it| it.entrance == Some(Entrance::Listener(listener))) {
-            self.sockets[index].iter_mut().for_each(|socket| socket.entrance = None);
-            self.remove_if_unused(index);
+        for index in 0..self.sockets.len() {
+            if let Some(socket) = &mut self.sockets[index] {
+                socket.entrance.take_if(|entrance| *entrance == Entrance::Listener(listener));
+                self.update(index);
+            }
         }
     }
 
@@ -213,14 +233,18 @@ unsafe impl Carrier for Sockets {
         self.sockets[peer.socket].as_ref()?.entrance
     }
 
-    fn open(&mut self, _link: LinkId, peer: &Peer) -> Result<usize, Error> {
+    fn open(&mut self, link: LinkId, peer: &Peer) -> Result<usize, Error> {
         self.sockets[peer.socket].as_mut().ok_or(Error::Closed)?.links += 1;
-        Ok(UdpSocket::path_bytes(peer.address).unwrap_or(SAFE_DATAGRAM_BYTES))
+        self.update(peer.socket);
+        self.refuses_segments[link.index()] = false;
+        Ok(UdpSocket::path_bytes(peer.path.remote).unwrap_or(SAFE_DATAGRAM_BYTES))
     }
 
     fn close(&mut self, _link: LinkId, peer: &Peer) {
-        self.sockets[peer.socket].iter_mut().for_each(|socket| socket.links -= 1);
-        self.remove_if_unused(peer.socket);
+        if let Some(socket) = &mut self.sockets[peer.socket] {
+            socket.links -= 1;
+            self.update(peer.socket);
+        }
     }
 
     fn send(
@@ -230,30 +254,40 @@ unsafe impl Carrier for Sockets {
         head: &[u8; HEAD_BYTES],
         payload: &[u8],
     ) -> Result<(), Refusal> {
-        if self.outgoing_socket != peer.socket || self.outgoing.count() == Batch::CAPACITY {
-            self.flush();
-        }
-        if self.sockets[peer.socket].is_some() {
-            self.outgoing_socket = peer.socket;
-            self.outgoing.push(peer.address, head, payload);
-        }
+        self.enqueue(peer, head, payload);
         Ok(())
     }
 
+    fn send_burst(&mut self, link: LinkId, peer: &Peer, datagrams: &[&[u8]]) -> usize {
+        let mut rest = datagrams;
+        while let ([first, ..], Some(socket)) = (rest, &self.sockets[peer.socket]) {
+            let may_segment = rest.len() > 1 && !self.refuses_segments[link.index()];
+            let count = if may_segment { socket.udp.segment_count(rest) } else { 1 };
+            if count == 1 {
+                self.enqueue(peer, first, &[]);
+            } else if !self.send_segments(link, peer, &rest[..count]) {
+                continue;
+            }
+            rest = &rest[count..];
+        }
+        datagrams.len()
+    }
+
     fn flush(&mut self) {
-        if self.outgoing.count() > 0
+        if !self.outgoing.is_empty()
             && let Some(socket) = &mut self.sockets[self.outgoing_socket]
             && !socket.udp.send(&mut self.outgoing)
         {
-            (socket.may_have_bounces, self.has_news) = (true, true);
+            (socket.may_have_bounces, self.may_have_input) = (true, true);
         }
     }
 
     #[inline]
     fn poll(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
         if self.pace.is_due(now_ns) {
             for socket in self.sockets.iter_mut().flatten().filter(|socket| socket.links > 0) {
-                (socket.may_have_data, self.has_news) = (true, true);
+                (socket.may_have_data, self.may_have_input) = (true, true);
             }
         }
     }
@@ -262,21 +296,30 @@ unsafe impl Carrier for Sockets {
     fn receive(&mut self) -> Option<Received<'_, Peer>> {
         // Twice round at most, so that a socket that keeps failing cannot hold up the pass.
         for _ in 0..2 * self.sockets.len() {
-            if self.cursor < self.incoming.count() || !self.has_news {
+            if !self.incoming.is_drained() || !self.may_have_input {
                 break;
             }
             if self.read_next_socket() {
                 return Some(Received::Bounced(&self.bounced));
             }
         }
-        let (address, bytes) = self.incoming.get(self.cursor)?;
-        self.cursor += 1;
-        Some(Received::Datagram(Peer { socket: self.incoming_socket, address }, bytes))
+        let peer = Peer { socket: self.incoming_socket, path: self.incoming.advance()? };
+        Some(Received::Datagram(peer, self.incoming.current()))
+    }
+
+    #[inline]
+    fn retained(&self) -> Option<&[u8]> {
+        Some(self.incoming.current())
+    }
+
+    fn housekeep(&mut self, _now_ns: u64) {
+        for index in 0..self.sockets.len() {
+            self.update(index);
+        }
     }
 
     fn arm(&mut self) -> bool {
-        let holds_bounce = self.find(|socket| socket.bounce.is_some()).is_some();
-        self.cursor >= self.incoming.count() && !holds_bounce
+        self.incoming.is_drained() && self.find(Socket::holds_bounce).is_none()
     }
 
     fn disarm(&mut self) {

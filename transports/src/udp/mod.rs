@@ -1,6 +1,7 @@
 //! The `udp` transport: the core's reliable datagrams, carried by UDP sockets.
 
 mod carrier;
+mod socket;
 
 use std::os::fd::{AsFd, BorrowedFd};
 
@@ -17,6 +18,9 @@ use carrier::Sockets;
 pub(crate) type Udp = Datagrams<Sockets, Heap>;
 
 const NAME: &str = TransportKind::Udp.name();
+/// The packet buffers that all links share in each direction, unless that is fewer than the default.
+const SHARED_BYTES: usize = 3 << 20;
+const MAX_SHARED_PACKETS: usize = 2048;
 
 impl Member for Udp {
     const CAPABILITIES: Capabilities = ip_capabilities(4);
@@ -26,6 +30,8 @@ impl Member for Udp {
         let mut config = Config::new(NAME, settings.links, settings.udp_datagram_bytes, seed);
         config.silence_timeout_ns = settings.silence_timeout.map(nanoseconds);
         config.check()?;
+        config.shared_packets =
+            (SHARED_BYTES / config.datagram_bytes).clamp(config.shared_packets, MAX_SHARED_PACKETS);
         Self::new(Sockets::open(settings)?, config, Heap)
     }
 

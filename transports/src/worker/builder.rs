@@ -1,6 +1,7 @@
 //! A worker's options.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use spinwire_core::transport::Transport;
@@ -89,9 +90,6 @@ impl Builder {
         ring_bytes: usize => settings.ring_bytes;
         /// Whether processes of other users may share memory with this one. Default: no.
         other_users: bool => settings.other_users;
-        /// Opens a port, at which other hosts reach the worker's address; `Some(0)` for any free
-        /// one. Default: none.
-        port: Option<u16> => settings.port;
         /// How often quiet sockets are polled while shared-memory links are active. Default: 100 µs.
         network_poll_interval: Duration => settings.network_poll_interval;
         /// The longest UDP datagram, if the path carries it. Default: 1,472.
@@ -114,6 +112,19 @@ impl Builder {
     /// The transports that may be used, in any order. Default: `self`, `shm` and `tcp`.
     pub fn transports(mut self, transports: impl IntoIterator<Item = TransportKind>) -> Self {
         self.settings.enabled = transports.into_iter().collect();
+        self
+    }
+
+    /// Opens a port, at which other hosts reach the worker's address; `Some(0)` for any free one.
+    /// Default: none.
+    pub fn port(self, port: Option<u16>) -> Self {
+        self.port_range(port.map(|port| port..=port))
+    }
+
+    /// Like [`port`](Self::port), with the first free port of a range: for several workers behind a
+    /// firewall. As a setting, it is `port` with a value such as `9000-9009`.
+    pub fn port_range(mut self, ports: Option<RangeInclusive<u16>>) -> Self {
+        self.settings.ports = ports;
         self
     }
 
@@ -141,6 +152,13 @@ impl Builder {
         }
         if self.settings.enabled.is_empty() {
             return Err(Error::Invalid("`transports` must name at least one").into());
+        }
+        let is_valid =
+            |it: &RangeInclusive<u16>| *it == (0..=0) || !(it.is_empty() || it.contains(&0));
+        if !self.settings.ports.as_ref().is_none_or(is_valid) {
+            return Err(
+                Error::Invalid("a range for `port` goes upward from 1, as 9000-9009 does").into()
+            );
         }
         let settings = &mut self.settings;
         (settings.worker, settings.links) = (self.config.worker_id(), self.config.limits.links());

@@ -6,7 +6,8 @@ use std::{env, mem};
 
 use spinwire_core::Error;
 
-use super::units::{duration, list, optional, parse_size as size, port, switch};
+use super::units::{duration, list, optional, parse_size as size, ports, switch};
+use crate::common::warn_user;
 use crate::{Builder, SetupError, TransportKind};
 
 const PREFIX: &str = "SPINWIRE_";
@@ -16,8 +17,8 @@ type Apply = fn(&mut Builder, &str) -> Result<(), Error>;
 
 /// Pairs each of the builder's methods with what reads its value.
 macro_rules! settings {
-    ($($method:ident: $read:expr,)*) => {
-        &[$((stringify!($method), |builder, text| {
+    ($($method:ident $(as $name:ident)?: $read:expr,)*) => {
+        &[$(([$(stringify!($name),)? stringify!($method)][0], |builder, text| {
             let value = $read(text)?;
             *builder = mem::replace(builder, Builder::ignoring_environment()).$method(value);
             Ok(())
@@ -45,7 +46,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     ring_slots: size,
     ring_bytes: size,
     other_users: switch,
-    port: optional(port),
+    port_range as port: optional(ports),
     interfaces: interfaces,
     network_poll_interval: duration,
     udp_datagram_bytes: size,
@@ -116,7 +117,7 @@ impl Builder {
         let (builder, warnings) =
             Self::from_variables(env::vars_os().map(|(name, value)| (text(name), text(value))));
         if !warnings.is_empty() {
-            REPORT.call_once(|| warnings.iter().for_each(|warning| warn(warning)));
+            REPORT.call_once(|| warnings.iter().for_each(|it| warn_user(format_args!("{it}"))));
         }
         builder
     }
@@ -164,18 +165,6 @@ fn is_service_link(name: &str, value: &str) -> bool {
         ["service", "host" | "port", ..] => true,
         _ => false,
     })
-}
-
-fn warn(warning: &str) {
-    if log::log_enabled!(log::Level::Warn) {
-        log::warn!("{warning}");
-    } else {
-        // A closed standard error is no reason to fail.
-        let _ = std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("spinwire: {warning}\n").as_bytes(),
-        );
-    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! Values as people type them.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use spinwire_core::Error;
@@ -63,12 +64,15 @@ pub(super) fn switch(text: &str) -> Result<bool, Error> {
     }
 }
 
-pub(super) fn port(text: &str) -> Result<u16, Error> {
-    match bare(text) {
-        any if any.eq_ignore_ascii_case("any") => Ok(0),
-        number => number
-            .parse()
-            .map_err(|_| Error::Invalid("expected a port up to 65535, `any` or `off`")),
+/// One port, or the first and last of a range.
+pub(super) fn ports(text: &str) -> Result<RangeInclusive<u16>, Error> {
+    let text = if bare(text).eq_ignore_ascii_case("any") { "0" } else { bare(text) };
+    let (first, last) = text.split_once(['-', '–', ':']).unwrap_or((text, text));
+    match (first.trim().parse(), last.trim().parse()) {
+        (Ok(first), Ok(last)) => Ok(first..=last),
+        _ => Err(Error::Invalid(
+            "expected a port up to 65535, a range such as 9000-9009, `any` or `off`",
+        )),
     }
 }
 
@@ -111,6 +115,17 @@ mod tests {
         }
         for typed in ["1500ms", "1.5 s", "1500000 µs", "1.5S"] {
             assert_eq!(duration(typed), Ok(Duration::from_millis(1500)), "{typed:?}");
+        }
+    }
+
+    #[test]
+    fn port_range_reads_however_it_is_spelled() {
+        for typed in ["9000-9009", " 9000 - 9009\n", "'9000–9009'", "9000:9009"] {
+            assert_eq!(ports(typed), Ok(9000..=9009), "{typed:?}");
+        }
+        assert_eq!([ports("9000"), ports("Any")], [Ok(9000..=9000), Ok(0..=0)]);
+        for typed in ["9000-", "-9000", "9000-70000", "1-2-3", "9000,9001", "9000..9009"] {
+            assert!(ports(typed).is_err(), "{typed:?}");
         }
     }
 

@@ -5,7 +5,7 @@
 use crate::support::system::{descriptors, shared_mappings};
 use crate::support::*;
 
-tests!([shm] no_descriptor_takes_the_place_of_a_closed_standard_stream);
+tests!([shm tcp udp] no_descriptor_takes_the_place_of_a_closed_standard_stream);
 tests!([shm] dropped_worker_frees_a_region_that_its_peer_has_not_let_go);
 tests!([tcp udp] listener_that_starts_during_a_connect_is_reached_by_shared_memory);
 

@@ -9,30 +9,37 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use spinwire::TransportKind::{self, Shm, Tcp, Udp};
 use spinwire::{Buffer, Builder, Connect, Error, HeapBuffer};
 
-use crate::node::{NETWORK, Node, Talk, until};
+use crate::node::{NETWORK, Node, Talk, close, until};
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 /// What a loaded machine may add before the test gets to see an event.
 const SLACK: Duration = Duration::from_millis(500);
 
-struct Hosts(String);
+pub struct Hosts(String);
 
 impl Hosts {
-    fn new(test: &str) -> Self {
+    pub fn new(test: &str) -> Self {
         let hosts = Self(format!("spinwire-{}-{test}", std::process::id()));
         hosts.change("up", &[]);
         hosts
     }
 
-    fn change(&self, verb: &str, values: &[&str]) {
+    pub fn change(&self, verb: &str, values: &[&str]) {
         let script = concat!(env!("CARGO_MANIFEST_DIR"), "/../.ci/hosts");
         let status = Command::new(script).args([verb, &self.0]).args(values).status().unwrap();
         assert!(status.success() || std::thread::panicking());
     }
 
+    /// Runs a shell command on a host.
+    pub fn run(&self, host: char, command: &str) {
+        let script =
+            format!("PATH=$PATH:/usr/sbin:/sbin; ip netns exec {}-{host} {command}", self.0);
+        assert!(Command::new("sh").args(["-c", &script]).status().unwrap().success(), "{command}");
+    }
+
     /// Builds a worker on a host, and leaves this thread there. Sockets stay where they were made,
     /// so the client is built last: it makes more when it connects.
-    fn node(&self, host: char, builder: Builder) -> Node {
+    pub fn node(&self, host: char, builder: Builder) -> Node {
         let namespace = File::open(format!("/run/netns/{}-{host}", self.0)).unwrap();
         move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network)).unwrap();
         Node::with(builder)
@@ -51,7 +58,7 @@ impl Drop for Hosts {
     }
 }
 
-fn builder(kind: TransportKind) -> Builder {
+pub fn builder(kind: TransportKind) -> Builder {
     Builder::ignoring_environment().transports([Shm, kind]).port(Some(0))
 }
 
@@ -199,5 +206,74 @@ fn listener_on_every_address_is_reached_by_both_families() {
             assert_eq!(talk.transport(), kind.name());
             talk.check();
         }
+    }
+}
+
+#[test]
+#[ignore = "needs root and network namespaces: run .ci/hosts"]
+fn udp_falls_back_to_datagrams_that_the_path_carries() {
+    let hosts = Hosts::new("short");
+    for (carried, name) in
+        [(1400, "10.77.0.2:7000"), (1280, "[fd77::2]:7000"), (576, "10.77.0.2:7000")]
+    {
+        hosts.change("drop", &[&format!("meta length > {carried}")]);
+        let mut server = hosts.node('b', builder(Udp));
+        let connect = Connect::listener(server.listen_on(name));
+        let mut client = hosts.node('a', builder(Udp));
+        Talk::new(&mut client, &mut server, connect, || {}).check();
+    }
+}
+
+#[test]
+#[ignore = "needs root and network namespaces: run .ci/hosts"]
+fn udp_goes_on_when_the_mtu_shrinks() {
+    let hosts = Hosts::new("shrink");
+    let (mut client, mut server) = hosts.pair(|| builder(Udp));
+    let mut talk = Talk::by_address(&mut client, &mut server);
+    talk.check();
+    for host in ['a', 'b'] {
+        hosts.run(host, "ip link set wire mtu 1300");
+    }
+    talk.check();
+}
+
+#[test]
+#[ignore = "needs root and network namespaces: run .ci/hosts"]
+fn path_that_drops_our_data_fails_the_link_although_the_peer_keeps_sending() {
+    let hosts = Hosts::new("stall");
+    for kind in NETWORK {
+        let (mut client, mut server) = hosts.pair(|| impatient(kind));
+        let [peer, back] = Talk::by_address(&mut client, &mut server).peers;
+        hosts.change("drop", &["meta length > 300"]);
+        client.worker.try_send(peer, 1, &[0; 1000]).unwrap();
+        let start = Instant::now();
+        until(|| {
+            assert!(start.elapsed() < TIMEOUT + SLACK, "{kind} has not noticed");
+            _ = server.worker.try_send(back, 1, b"still here");
+            std::thread::sleep(Duration::from_millis(5));
+            server.poll();
+            client.poll();
+            client.failure()
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs root and network namespaces: run .ci/hosts"]
+fn message_behind_a_cut_link_is_not_delivered_after_its_close_has_timed_out() {
+    let hosts = Hosts::new("abandon");
+    for kind in NETWORK {
+        let (mut client, mut server) = hosts.pair(|| builder(kind));
+        let peer = Talk::by_address(&mut client, &mut server).peers[0];
+        hosts.change("loss", &["100"]);
+        client.worker.try_send(peer, 1, b"buy 100").unwrap();
+        assert_eq!(close(&mut client, peer, Duration::from_millis(50)), Err(Error::Timeout));
+        hosts.change("loss", &["0"]);
+        until(|| {
+            client.poll();
+            server.poll();
+            server.failure()
+        });
+        assert_eq!(server.seen.messages.len(), 0, "{kind}");
     }
 }

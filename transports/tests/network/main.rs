@@ -1,5 +1,7 @@
 //! What only a network can do to a worker: strangers, damaged frames, loss, and cut cables.
 
+mod addresses;
+mod backlog;
 mod hosts;
 mod loss;
 mod node;

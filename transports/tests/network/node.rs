@@ -1,8 +1,12 @@
 //! Workers on loopback, and traffic between two of them that checks itself.
 
+use std::time::Duration;
+
 pub use spinwire::conformance::deadline::eventually as until;
 pub use spinwire::conformance::node::Node;
-use spinwire::{Buffer, Builder, Connect, Endpoint, HeapBuffer, Match, Posted, TransportKind};
+use spinwire::{
+    Buffer, Builder, Connect, Endpoint, Error, HeapBuffer, Match, Posted, TransportKind,
+};
 
 pub const NETWORK: [TransportKind; 2] = [TransportKind::Tcp, TransportKind::Udp];
 
@@ -10,6 +14,12 @@ pub const NETWORK: [TransportKind; 2] = [TransportKind::Tcp, TransportKind::Udp]
 pub fn on_loopback(transports: &[TransportKind]) -> Builder {
     let builder = Builder::ignoring_environment().transports(transports.iter().copied());
     builder.interfaces(["127.0.0.1"]).port(Some(0))
+}
+
+/// Closes an endpoint, and says how that went.
+pub fn close(node: &mut Node, peer: Endpoint, timeout: Duration) -> Result<(), Error> {
+    let closing = node.worker.close(peer, timeout)?;
+    node.worker.wait_for(&mut node.seen, closing, Duration::from_secs(60))?.status
 }
 
 /// Two workers, and the endpoint that each has for the other.

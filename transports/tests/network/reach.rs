@@ -1,6 +1,7 @@
 //! Who can reach a worker, and by which transport.
 
 use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::time::{Duration, Instant};
 
 use spinwire::TransportKind::{Shm, Tcp, Udp};
 use spinwire::{Address, Builder, Connect, Error};
@@ -139,4 +140,41 @@ fn frames_fit_whichever_side_has_the_shorter_datagrams() {
         assert!(limit >= spinwire::MIN_IMMEDIATE_BYTES);
         talk.check();
     }
+}
+
+#[test]
+fn workers_take_the_free_ports_of_a_range_in_turn() {
+    for transports in [&NETWORK[..], &[Tcp], &[Udp]] {
+        // An address of its own, and ports below those that the kernel hands out.
+        let host = format!("127.9.{}.{}", std::process::id() % 256, transports.len());
+        let builder = || {
+            let mut builder = on_loopback(transports).interfaces([&host]);
+            builder.set("port", "19000-19002").unwrap();
+            builder
+        };
+        let _taken = (TcpListener::bind((&*host, 19000)), UdpSocket::bind((&*host, 19000)));
+        let [mut first, mut second] = [(); 2].map(|()| Node::with(builder()));
+        Talk::by_address(&mut first, &mut second).check();
+        assert!(builder().build().unwrap_err().to_string().contains("free port in the range"));
+        assert!(builder().port(Some(0)).build().is_ok());
+    }
+    for typed in ["9009-9000", "0-10"] {
+        let mut builder = on_loopback(&NETWORK);
+        builder.set("port", typed).unwrap();
+        assert!(builder.build().unwrap_err().to_string().contains("goes upward"));
+    }
+}
+
+#[test]
+fn udp_without_a_silence_timeout_waits_for_a_peer_that_is_not_polling_yet() {
+    let greeting_timeout = Duration::from_millis(50);
+    let patient = on_loopback(&[Udp]).silence_timeout(None).greeting_timeout(greeting_timeout);
+    let (mut client, mut server) = (Node::with(patient), Node::with(on_loopback(&[Udp])));
+    client.worker.connect(&server.worker.address()).unwrap();
+    let start = Instant::now();
+    until(|| {
+        client.poll();
+        (start.elapsed() > 4 * greeting_timeout).then_some(())
+    });
+    Talk::by_address(&mut client, &mut server).check();
 }

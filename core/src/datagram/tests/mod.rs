@@ -1,4 +1,5 @@
 mod network;
+mod paths;
 
 use network::{MS, Network, Pair};
 
@@ -18,6 +19,7 @@ fn frames_arrive_once_and_in_order_on_a_bad_network() {
     for seed in 0..60 {
         let mut network = Network::default();
         network.random = seed;
+        (network.retains, network.hides_extension) = (seed % 2 == 0, seed % 3 == 0);
         network.loss_percent = network.below(25);
         network.duplicate_percent = network.below(20);
         network.refusal_percent = network.below(2) * 30;
@@ -101,7 +103,7 @@ fn loss_shrinks_the_congestion_window() {
         while pair.hosts[0].send(0, 0, &[0; 1000], false).is_ok() {}
         pair.network.borrow().sent[0].len()
     };
-    assert!(burst_after(1) <= burst_after(0) / 2 && burst_after(0) < WINDOW as usize);
+    assert!(burst_after(1) <= burst_after(0) / 2 && burst_after(0) < BASE_WINDOW as usize);
 }
 
 #[test]
@@ -195,11 +197,12 @@ fn malformed_packet_fails_only_its_own_link() {
         |datagram| datagram.truncate(HEAD_BYTES + 10),
         |datagram| datagram[HEAD_BYTES + Header::BYTES + 3] = 0xff,
         |datagram| datagram.resize(1500, 0),
-        |datagram| datagram[8..12].copy_from_slice(&1000_u32.to_le_bytes()),
-        |datagram| datagram[12..16].copy_from_slice(&1000_u32.to_le_bytes()),
+        |datagram| datagram[8..12].copy_from_slice(&10_000_u32.to_le_bytes()),
+        |datagram| datagram[12..16].copy_from_slice(&10_000_u32.to_le_bytes()),
     ];
-    for damage in damages {
+    for (damage, retains) in damages.into_iter().flat_map(|it| [(it, false), (it, true)]) {
         let mut pair = Pair::connected(|_| {});
+        pair.network.borrow_mut().retains = retains;
         pair.connect(1);
         pair.network.borrow_mut().lose_next = [1, 0];
         pair.hosts[0].send(0, 0, &[0; 8], false).unwrap();

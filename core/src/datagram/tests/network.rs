@@ -27,7 +27,16 @@ pub struct Network {
     pub loss_percent: u64,
     pub duplicate_percent: u64,
     pub refusal_percent: u64,
+    pub delay_ns: u64,
     pub jitter_ns: u64,
+    /// Longer datagrams are silently dropped.
+    pub black_hole_above: Option<usize>,
+    /// Makes each side see its peer as one without the extension.
+    pub hides_extension: bool,
+    /// Whether the carriers retain their last datagram.
+    pub retains: bool,
+    /// Every datagram to this link is dropped, as if its peer were stopped.
+    pub stopped_links: Vec<LinkId>,
     /// How many of each host's next datagrams are lost.
     pub lose_next: [u32; 2],
     /// Every datagram that each host has sent.
@@ -44,7 +53,7 @@ impl Network {
     }
 
     pub fn deliver(&mut self, to: usize, datagram: Vec<u8>) {
-        let due_ns = self.now_ns + self.below(self.jitter_ns + 1);
+        let due_ns = self.now_ns + self.delay_ns + self.below(self.jitter_ns + 1);
         self.serial += 1;
         self.queues[to].insert((due_ns, self.serial), datagram);
     }
@@ -76,7 +85,7 @@ unsafe impl Carrier for Port {
 
     fn send(
         &mut self,
-        _: Option<LinkId>,
+        link: Option<LinkId>,
         &peer: &usize,
         head: &[u8; HEAD_BYTES],
         payload: &[u8],
@@ -85,12 +94,20 @@ unsafe impl Carrier for Port {
         if network.below(100) < network.refusal_percent {
             return Err(Refusal::Transport);
         }
-        let datagram = [head, payload].concat();
+        let mut datagram = [head, payload].concat();
+        if network.hides_extension {
+            match datagram[1] {
+                1 | 2 => datagram[2] = 0,
+                kind => assert!(kind == 3 || (kind <= 6 && payload.is_empty())),
+            }
+        }
+        let is_dropped = network.black_hole_above.is_some_and(|most| datagram.len() > most)
+            || link.is_some_and(|link| network.stopped_links.contains(&link));
         assert!(datagram.len() <= self.path_bytes);
         network.sent[self.host].push(datagram.clone());
         if network.lose_next[self.host] > 0 {
             network.lose_next[self.host] -= 1;
-        } else if network.below(100) >= network.loss_percent {
+        } else if !is_dropped && network.below(100) >= network.loss_percent {
             if network.below(100) < network.duplicate_percent {
                 network.deliver(peer, datagram.clone());
             }
@@ -105,6 +122,10 @@ unsafe impl Carrier for Port {
         self.received = first.filter(|first| first.key().0 <= network.now_ns)?.remove();
         Some(Received::Datagram(1 - self.host, &self.received))
     }
+
+    fn retained(&self) -> Option<&[u8]> {
+        self.network.borrow().retains.then_some(&self.received)
+    }
 }
 
 pub struct Host {
@@ -113,6 +134,7 @@ pub struct Host {
     pub events: Vec<LinkEvent>,
     pub is_paused: bool,
     accepted: u32,
+    pub most_accepted: u32,
 }
 
 impl Host {
@@ -139,7 +161,8 @@ impl Host {
         }
         while let Some(event) = self.transport.event() {
             if let LinkEvent::Incoming { .. } = event {
-                self.transport.accept((self.accepted < 4).then_some(LinkId(self.accepted)));
+                self.transport
+                    .accept((self.accepted < self.most_accepted).then_some(LinkId(self.accepted)));
                 self.accepted += 1;
             }
             self.events.push(event);
@@ -162,7 +185,8 @@ impl Pair {
             adjust(&mut config);
             let port = Port { network: network.clone(), host, path_bytes, received: Vec::new() };
             let transport = Datagrams::new(port, config, Heap).unwrap();
-            Host { transport, frames: vec![], events: vec![], is_paused: false, accepted: 0 }
+            let (frames, events) = (vec![], vec![]);
+            Host { transport, frames, events, is_paused: false, accepted: 0, most_accepted: 4 }
         });
         Self { network, hosts }
     }

@@ -95,8 +95,9 @@ impl Member for Rc {
             max_links: settings.links,
             timeout: settings.tcp_timeout,
         };
-        if let Some(port) = settings.port {
-            let bound = rc.start()?.listen(None, SocketAddr::new(address, port))?;
+        if let Some(ports) = settings.ports.clone() {
+            let listen = |port| rc.start()?.listen(None, SocketAddr::new(address, port));
+            let bound = crate::common::on_first_free(ports, listen)?;
             rc.routes = encode_route(bound);
         }
         Ok(rc)
@@ -137,9 +138,10 @@ fn encode_route(address: SocketAddr) -> Routes {
     Routes::new(&bytes).unwrap_or(Routes::NONE)
 }
 
-fn destination(target: &Target<Name>) -> Option<SocketAddr> {
+fn destination(target: &Target<Name>, route: u8) -> Option<SocketAddr> {
     match target {
-        Target::Listener(name) => name.socket_addr(),
+        Target::Listener(name) => name.socket_addrs().nth(route.into()),
+        Target::Worker(..) if route > 0 => None,
         Target::Worker(_, routes) => {
             let (port, ip) = routes.as_bytes().split_first_chunk()?;
             let v4 = <[u8; 4]>::try_from(ip).map(IpAddr::from);

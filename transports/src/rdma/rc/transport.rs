@@ -29,11 +29,11 @@ unsafe impl Transport for Rc {
     }
 
     fn route_name(&self, target: &Target<Name>, route: u8) -> Option<&'static str> {
-        (route == 0 && destination(target).is_some()).then_some(NAME)
+        destination(target, route).map(|_| NAME)
     }
 
-    fn connect(&mut self, link: LinkId, target: &Target<Name>, _route: u8) -> Result<(), Error> {
-        let peer = destination(target).ok_or(Error::Unreachable)?;
+    fn connect(&mut self, link: LinkId, target: &Target<Name>, route: u8) -> Result<(), Error> {
+        let peer = destination(target, route).ok_or(Error::Unreachable)?;
         self.start()?.connect(link, peer)
     }
 

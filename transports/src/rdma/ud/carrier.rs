@@ -24,10 +24,12 @@ pub(crate) struct Adapter {
     connect_timeout_ns: u64,
 }
 
-fn peer_of(target: &Target<Name>) -> Option<Peer> {
+fn peer_of(target: &Target<Name>, route: u8) -> Option<Peer> {
     match target {
-        Target::Worker(_, routes) => Destination::decode(routes).map(Peer::Worker),
-        Target::Listener(name) => name.socket_addr().map(Peer::Listener),
+        Target::Worker(_, routes) => {
+            Destination::decode(routes).filter(|_| route == 0).map(Peer::Worker)
+        }
+        Target::Listener(name) => name.socket_addrs().nth(route.into()).map(Peer::Listener),
     }
 }
 
@@ -46,7 +48,7 @@ impl Adapter {
             send_queues,
             connect_timeout_ns: nanoseconds(settings.handshake_timeout),
         };
-        if settings.port.is_some() {
+        if settings.ports.is_some() {
             let (lid, gid) = adapter.local.own_destination();
             let queue_pair = adapter.start()?.0.own_number();
             adapter.routes = Destination { queue_pair, lid, gid }.encode();
@@ -74,11 +76,11 @@ unsafe impl Carrier for Adapter {
     }
 
     fn has_route(&self, target: &Target<Name>, route: u8) -> bool {
-        route == 0 && peer_of(target).is_some()
+        peer_of(target, route).is_some()
     }
 
-    fn route(&mut self, target: &Target<Name>, _route: u8) -> Result<Route<Peer>, Error> {
-        let peer = peer_of(target).ok_or(Error::Unreachable)?;
+    fn route(&mut self, target: &Target<Name>, route: u8) -> Result<Route<Peer>, Error> {
+        let peer = peer_of(target, route).ok_or(Error::Unreachable)?;
         if let Peer::Worker(Destination { lid, gid, .. }) = peer
             && ((lid == 0) != self.local.port.ethernet
                 || gid.is_none() && self.local.port.needs_gid)
