@@ -169,10 +169,17 @@ impl Match {
         Self { source: Some(source), ..self }
     }
 
-    /// Whether a receive with this pattern would take a message from `source` with this tag.
+    /// Whether a receive with this pattern would take a message from `source` with this tag, if
+    /// that was sent in its [tag space](Self::tag_space).
     #[inline]
     pub fn accepts(&self, source: Endpoint, tag: u64) -> bool {
         (self.tag ^ tag) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
+    }
+
+    /// The tag space whose messages it accepts.
+    #[inline]
+    pub const fn tag_space(&self) -> u8 {
+        self.space
     }
 }
 

@@ -4,7 +4,7 @@ use super::tables::Interest;
 use super::{AsyncWorker, Peer};
 use crate::{Error, Listener, Name};
 
-/// Takes connections under a name. Dropping it closes those that were not accepted.
+/// Takes connections under a name. Dropping it [closes](Self::close) it.
 #[derive(Debug)]
 pub struct AsyncListener {
     worker: AsyncWorker,
@@ -33,16 +33,22 @@ impl AsyncListener {
         let (shared, listener) = (&self.worker.shared, self.listener);
         let caller = shared
             .until(Interest::Caller(listener), |_, tables| tables.peers.next_caller(listener));
-        caller.await.map(|endpoint| Peer::already_held(self.worker.clone(), endpoint))
+        caller.await?.map(|endpoint| Peer::already_held(self.worker.clone(), endpoint))
+    }
+
+    /// Stops listening, and closes the connections that were not accepted. From now on `accept`
+    /// fails with [`Error::Stale`].
+    pub fn close(&self) {
+        // It has stopped already if it was closed before, or the worker has ended.
+        let _ = self.worker.shared.call(|worker, tables| {
+            tables.close_backlog(worker, self.listener);
+            worker.stop_listening(self.listener)
+        });
     }
 }
 
 impl Drop for AsyncListener {
     fn drop(&mut self) {
-        // A worker that has ended has stopped it already.
-        let _ = self.worker.shared.call(|worker, tables| {
-            tables.close_backlog(worker, self.listener);
-            worker.stop_listening(self.listener)
-        });
+        self.close();
     }
 }

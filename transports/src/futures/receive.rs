@@ -112,7 +112,7 @@ impl Wait for Receive {
     fn abandon(&mut self, cx: &mut Context, tables: &mut Tables) {
         tables.unwatch(&mut self.watch);
         if let Some(slot) = self.slot.take() {
-            tables.abandon_receive(cx, self.serial, slot);
+            tables.abandon_receive(cx, self.wanted, self.serial, slot);
         }
     }
 }

@@ -8,6 +8,7 @@ fn message_of_a_dropped_receive_goes_to_one_that_already_waits() {
         let (mut drivers, to_b, to_a) = Drivers::connected(TransportKind::Shm);
         let first = Task::started(to_a.recv_tagged(Match::ANY, Buffer::zeroed(64)));
         let mut other_tag = Task::started(to_a.recv_tagged(8, Buffer::zeroed(64)));
+        let mut other_space = Task::started(to_a.recv_tagged_owned(Match::tag(7).space(1)));
         let second = Task::started(async {
             match brings_buffer {
                 true => to_a.recv_tagged(7, Buffer::zeroed(8)).await.unwrap(),
@@ -17,7 +18,7 @@ fn message_of_a_dropped_receive_goes_to_one_that_already_waits() {
         drivers.run(to_b.send_tagged(7, Buffer::copy_of(b"only"))).unwrap();
         drivers.until(|| first.is_woken());
         drop(first);
-        assert!(other_tag.poll().is_none());
+        assert!(other_tag.poll().is_none() && other_space.poll().is_none());
         let received = drivers.finish(second);
         assert_eq!(received.data(), b"only");
         assert_eq!(received.buffer.len(), if brings_buffer { 8 } else { 4 });

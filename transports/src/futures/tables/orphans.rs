@@ -5,9 +5,22 @@ use super::slots::{Purpose, SlotId};
 use super::{Interest, Tables};
 use crate::{Buffer, Completion, Context, Endpoint, Match};
 
-struct Orphan {
+/// What decides which receives want a message.
+#[derive(Clone, Copy)]
+struct Label {
     source: Endpoint,
     tag: u64,
+    space: u8,
+}
+
+impl Label {
+    fn suits(self, wanted: Match) -> bool {
+        wanted.tag_space() == self.space && wanted.accepts(self.source, self.tag)
+    }
+}
+
+struct Orphan {
+    label: Label,
     /// The serial number of the receive that matched it. Of two receives that could both have had
     /// a message, the earlier has the earlier message.
     serial: u64,
@@ -30,7 +43,7 @@ impl Orphans {
 
     #[inline]
     pub fn position(&self, wanted: Match) -> Option<usize> {
-        self.waiting.iter().position(|orphan| wanted.accepts(orphan.source, orphan.tag))
+        self.waiting.iter().position(|orphan| orphan.label.suits(wanted))
     }
 
     /// The orphan's serial number, and the slot that completes with its message.
@@ -54,7 +67,7 @@ pub(super) fn copy_out(completion: &mut Completion) {
 
 impl Tables {
     /// Ends a receive whose future was dropped. Its message, if it has one, waits for another.
-    pub fn abandon_receive(&mut self, cx: &mut Context, serial: u64, slot: SlotId) {
+    pub fn abandon_receive(&mut self, cx: &mut Context, wanted: Match, serial: u64, slot: SlotId) {
         let matched = match self.slots.request(&slot) {
             Some(request) => cx.matched(request).ok().flatten().map(|it| (it.source, it.tag)),
             None => self.slots.completion_mut(&slot).and_then(|completion| {
@@ -68,18 +81,19 @@ impl Tables {
             self.wakers.discard(pending.waker.take());
         }
         self.slots.completion_mut(&slot).map(copy_out);
+        let label = Label { source, tag, space: wanted.tag_space() };
         let position = self.orphans.waiting.partition_point(|orphan| orphan.serial < serial);
-        self.orphans.waiting.insert(position, Orphan { source, tag, serial, slot });
+        self.orphans.waiting.insert(position, Orphan { label, serial, slot });
 
         self.slots.notify(
             &mut self.wakers,
-            |purpose| matches!(purpose, Purpose::Receive(wanted) if wanted.accepts(source, tag)),
+            |purpose| matches!(purpose, Purpose::Receive(wanted) if label.suits(wanted)),
         );
-        self.notify(|it| matches!(it, Interest::Unexpected(wanted) if wanted.accepts(source, tag)));
+        self.notify(|it| matches!(it, Interest::Unexpected(wanted) if label.suits(wanted)));
     }
 
     pub(super) fn drop_orphans(&mut self, source: Endpoint) {
-        for orphan in self.orphans.waiting.extract_if(.., |orphan| orphan.source == source) {
+        for orphan in self.orphans.waiting.extract_if(.., |orphan| orphan.label.source == source) {
             self.slots.give_up(orphan.slot, &mut self.wakers);
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::inbox::Inbox;
 use super::{Interest, Purpose, SlotId, Tables};
-use crate::{Context, Endpoint, EndpointState, Error, Listener};
+use crate::{Context, Endpoint, EndpointState, Error, Listener, Resource};
 
 /// How long a close that nobody awaits may take.
 pub(in crate::futures) const LINGER: Duration = Duration::from_secs(10);
@@ -91,8 +91,11 @@ impl Peers {
     }
 
     /// The oldest connection, of which the caller becomes a holder.
-    pub fn next_caller(&mut self, listener: Listener) -> Option<Endpoint> {
-        self.backlogs.get_mut(&listener)?.pop_front()
+    pub fn next_caller(&mut self, listener: Listener) -> Option<Result<Endpoint, Error>> {
+        match self.backlogs.get_mut(&listener) {
+            Some(backlog) => backlog.pop_front().map(Ok),
+            None => Some(Err(Error::Stale(Resource::Listener))),
+        }
     }
 }
 
@@ -113,6 +116,7 @@ impl Tables {
         for peer in self.peers.backlogs.remove(&listener).unwrap_or_default() {
             self.let_go(cx, peer);
         }
+        self.notify(|it| it == Interest::Caller(listener));
     }
 
     /// Starts a graceful close. There is nothing to wait for if the endpoint is closed already, or

@@ -1,0 +1,18 @@
+"""Low-latency messages, remote memory and topics between processes and hosts.
+
+The calls here block. `spinwire.asyncio` has the same ones as coroutines.
+"""
+
+from ._errors import ConnectionClosedError, TruncatedError
+from ._native import ActiveMessage, Envelope, Listener, Peer, Region, Worker
+
+__all__ = [
+    "ActiveMessage",
+    "ConnectionClosedError",
+    "Envelope",
+    "Listener",
+    "Peer",
+    "Region",
+    "TruncatedError",
+    "Worker",
+]
