@@ -4,7 +4,7 @@
 
 use std::ptr::NonNull;
 
-use spinwire_core::fifo::{Consumer, Line, Producer, RingMemory};
+use spinwire_core::fifo::{Consumer, LINE_BYTES, Line, Producer, RingMemory};
 use spinwire_core::transport::Header;
 
 use super::input::Input;
@@ -28,15 +28,18 @@ pub fn run(data: &[u8]) {
     let view = || unsafe { RingMemory::new(start, geometry) };
     let (mut producer, mut consumer) = (Producer::new(view()), Consumer::new(view()));
     while let Some(step) = input.step() {
-        match step % 4 {
+        match step % 6 {
             0 => {
-                let word = if input.flag() {
-                    consumer.position().wrapping_add(input.byte().into())
+                // Often a mark of one of the first laps, in the first word of a line.
+                let (word, at) = if input.flag() {
+                    let low = u32::from(input.byte()).wrapping_sub(2) & ((1 << 21) - 1);
+                    let lap = (input.below(4) as u32).wrapping_sub(1);
+                    (lap << 21 | low, input.below(geometry.lines()) * (LINE_BYTES / 4))
                 } else {
-                    input.word() as u32
+                    (input.word() as u32, input.below(bytes / 4))
                 };
                 // SAFETY: the word lies inside the memory, and nothing of it is borrowed now.
-                unsafe { start.cast::<u32>().add(input.below(bytes / 4)).write(word) };
+                unsafe { start.cast::<u32>().add(at).write(word) };
             }
             1 => {
                 let len = input.below(geometry.max_body() + 1);
@@ -46,11 +49,19 @@ pub fn run(data: &[u8]) {
                     unsafe { producer.commit(Header::default(), input.below(len + 1)) };
                 }
             }
-            2 => consumer
-                .take()
-                .into_iter()
-                .flatten()
-                .for_each(|frame| inside(frame.body, frame.len)),
+            2 => {
+                if let Ok(Some(frame)) = consumer.take() {
+                    inside(frame.body, frame.len);
+                }
+            }
+            3 => {
+                consumer.take_burst(input.below(8), |_, body| {
+                    inside(NonNull::from(body).cast(), body.len());
+                    true
+                });
+            }
+            4 if input.flag() => _ = producer.push_marker(),
+            4 => _ = consumer.take_marker(),
             _ => _ = consumer.free(),
         }
     }

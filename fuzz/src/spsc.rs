@@ -2,14 +2,14 @@
 
 use std::collections::VecDeque;
 
-use spinwire_core::fifo::{Geometry, Line, PushError, ring};
+use spinwire_core::fifo::{Geometry, LINE_BYTES, Line, PushError, ring};
 use spinwire_core::transport::Header;
 
 use super::input::Input;
 
 pub(super) fn geometry(input: &mut Input) -> Geometry {
-    let (slots, payload_bytes) = (1 << input.below(5), 64 << input.below(5));
-    Geometry::new(slots, payload_bytes, 32 + input.below(payload_bytes - 31)).unwrap()
+    let (spare_lines, max_body) = (input.below(32), input.below(1024));
+    Geometry::new(Geometry::smallest_bytes(max_body) + spare_lines * LINE_BYTES, max_body).unwrap()
 }
 
 /// Pushes and pops in any order.
@@ -21,23 +21,37 @@ pub fn run(data: &[u8]) {
     let (mut model, mut drained) = (VecDeque::new(), true);
     for serial in 0u64.. {
         let Some(step) = input.step() else { break };
+        if step & 3 == 2 {
+            let limit = usize::from(step >> 2);
+            let count = consumer.take_burst(limit, |header, body| {
+                assert_eq!(Some((header, body.to_vec())), model.pop_front());
+                true
+            });
+            assert!(count <= limit);
+            continue;
+        }
         if step & 1 == 0 {
             let popped = consumer.pop_with(|header, body| (header, body.to_vec())).unwrap();
             drained = popped.is_none();
             assert_eq!(popped, model.pop_front());
             continue;
         }
-        let body: Vec<u8> =
-            (0..input.below(geometry.max_body() + 2)).map(|at| at as u8 ^ serial as u8).collect();
-        let header = Header([serial, !serial, step.into()]);
+        // Bodies of equal bytes look like the marks of some lap.
+        let (len, slope) = (input.below(geometry.max_body() + 2), step >> 1 & 1);
+        let first = input.byte();
+        let body: Vec<u8> = (0..len).map(|at| (at as u8 * slope) ^ first).collect();
+        let header = Header([serial << (step & 32), !serial, (step >> 6).into()]);
         match producer.push(header, &body) {
-            Ok(()) => model.push_back((header, body)),
+            Ok(()) => {
+                model.push_back((header, body));
+                drained = false;
+            }
             Err(PushError::TooLong) => assert!(body.len() > geometry.max_body()),
             Err(PushError::Full) => {
                 assert!(!(drained && model.is_empty()), "an empty ring is full")
             }
             Err(PushError::Corrupt) => panic!("an honest ring is corrupt"),
         }
-        assert!(model.len() <= geometry.slots());
+        assert!(model.len() < geometry.bytes() / LINE_BYTES);
     }
 }

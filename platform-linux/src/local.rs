@@ -21,7 +21,7 @@ use rustix::process::{getegid, geteuid, getpid, getuid};
 use crate::{Credentials, Error, Result, above_stdio, fork_count, watch_forks};
 
 /// The most descriptors that go with one message.
-pub const MAX_DESCRIPTORS: usize = 3;
+pub const MAX_DESCRIPTORS: usize = 4;
 
 const FLAGS: SocketFlags = SocketFlags::CLOEXEC.union(SocketFlags::NONBLOCK);
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS), ScmCredentials(1));

@@ -32,6 +32,11 @@ unsafe impl Sync for Mapping {}
 impl Mapping {
     /// `len` zero bytes of this process's own.
     pub fn private(len: usize) -> Result<Self> {
+        Self::private_absent(len)?.populate_private()
+    }
+
+    /// The same, with no page present yet.
+    pub(crate) fn private_absent(len: usize) -> Result<Self> {
         check_available(len)?;
         // SAFETY: the kernel picks the place, so nothing is replaced.
         let start = unsafe {
@@ -41,7 +46,11 @@ impl Mapping {
         if len >= HUGE_FROM_BYTES {
             let _ = mapping.advise(Advice::LinuxHugepage);
         }
-        mapping.populate(|byte| {
+        Ok(mapping)
+    }
+
+    pub(crate) fn populate_private(self) -> Result<Self> {
+        self.populate(|byte| {
             // SAFETY: the byte is mapped, and nobody else knows of it yet.
             unsafe { byte.write_volatile(0) }
         })
@@ -100,7 +109,7 @@ impl Mapping {
         NonNull::slice_from_raw_parts(self.start, self.len)
     }
 
-    fn adopt(start: rustix::io::Result<*mut libc::c_void>, len: usize) -> Result<Self> {
+    pub(crate) fn adopt(start: rustix::io::Result<*mut libc::c_void>, len: usize) -> Result<Self> {
         match start.and_then(|start| NonNull::new(start.cast()).ok_or(Errno::NOMEM)) {
             Ok(start) => Ok(Self { start, len }),
             Err(Errno::NOMEM) if Shortage::AddressSpace.limit().is_some() => {

@@ -16,7 +16,8 @@ pub struct MemoryFile {
     len: usize,
 }
 
-const FIXED_SIZE: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+pub(crate) const FIXED_SIZE: SealFlags =
+    SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 const LARGEST_PIECE_BYTES: u64 = 2 << 20;
 const SMALLEST_PIECE_BYTES: u64 = 4096;
 

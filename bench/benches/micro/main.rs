@@ -23,7 +23,7 @@ fn main() {
 }
 
 fn fifos(harness: &Harness) {
-    let geometry = Geometry::new(256, 64 << 10, 4096).unwrap();
+    let geometry = Geometry::new(80 << 10, 4096).unwrap();
     for len in [8, 256, 4096] {
         let mut memory = vec![Line::ZERO; geometry.lines()];
         let (mut producer, mut consumer) = ring(&mut memory, geometry).unwrap();

@@ -17,6 +17,7 @@ pub const DOORBELL_GROUPS: usize = 60;
 #[derive(Debug)]
 #[repr(C)]
 pub struct Doorbell<A: Atomics = Native, const GROUPS: usize = DOORBELL_GROUPS> {
+    /// One more than the number of the ring that rang last, or zero.
     summary: A::Word,
     groups: [A::Byte; GROUPS],
     /// Names the consumer's current sleep; zero while it is awake.
@@ -37,7 +38,13 @@ impl<A: Atomics, const GROUPS: usize> Doorbell<A, GROUPS> {
         self.summary.load(Relaxed) != 0
     }
 
-    /// Silences the bell, and calls `visit` with each group that rang.
+    /// The number of the ring that rang last. Others may have rung before it.
+    #[inline]
+    pub fn last_rung(&self) -> Option<u32> {
+        self.summary.load(Relaxed).checked_sub(1)
+    }
+
+    /// Silences the doorbell, and calls `visit` with each group that rang.
     pub fn answer(&self, mut visit: impl FnMut(usize)) {
         // Acquire, twice: pairs with `Ringer::ring`. Swaps, so that the reads come after them.
         self.summary.swap(0, AcqRel);
@@ -50,7 +57,7 @@ impl<A: Atomics, const GROUPS: usize> Doorbell<A, GROUPS> {
 
     /// Announces a sleep, and returns its epoch, which the next call takes as `previous`.
     ///
-    /// The consumer may then sleep if the bell is silent, the rings that it polls are empty, and
+    /// The consumer may then sleep if the doorbell is silent, the rings that it polls are empty, and
     /// those in which it wants room are still full.
     pub fn arm(&self, previous: u32) -> u32 {
         let epoch = previous.wrapping_add(1).max(1);
@@ -98,26 +105,27 @@ impl<A: Atomics> Attention<A> {
 pub struct Ringer<'a, A: Atomics = Native, const GROUPS: usize = DOORBELL_GROUPS> {
     doorbell: &'a Doorbell<A, GROUPS>,
     attention: &'a Attention<A>,
-    group: usize,
+    /// The peer's number for the ring.
+    number: u32,
     /// One if the peer may sleep: a word, so that one test covers it and the cold flag.
     may_sleep: u32,
     woken_epoch: u32,
 }
 
 impl<'a, A: Atomics, const GROUPS: usize> Ringer<'a, A, GROUPS> {
-    /// For a peer with this doorbell and these flags, which has put the ring in `group`.
+    /// For a peer with this doorbell and these flags, whose `number` for the ring, modulo the
+    /// number of groups, is its group.
     pub fn new(
         doorbell: &'a Doorbell<A, GROUPS>,
         attention: &'a Attention<A>,
-        group: usize,
+        number: u32,
         may_sleep: bool,
     ) -> Self {
-        let (group, may_sleep) = (group % GROUPS, may_sleep.into());
-        Self { doorbell, attention, group, may_sleep, woken_epoch: 0 }
+        Self { doorbell, attention, number, may_sleep: may_sleep.into(), woken_epoch: 0 }
     }
 
     /// After publishing a frame: whether [`Ringer::announce_frame`] has anything to do.
-    #[inline(always)]
+    #[inline]
     pub fn is_needed(&self) -> bool {
         self.attention.cold.load(Relaxed) | self.may_sleep != 0
     }
@@ -151,14 +159,15 @@ impl<'a, A: Atomics, const GROUPS: usize> Ringer<'a, A, GROUPS> {
     }
 
     fn ring(&self) {
-        let (group, summary) = (&self.doorbell.groups[self.group], &self.doorbell.summary);
+        let group = &self.doorbell.groups[self.number as usize % GROUPS];
+        let (summary, rung) = (&self.doorbell.summary, self.number.saturating_add(1));
         if self.may_sleep == 0 {
             group.store(1, Release);
-            summary.store(1, Release);
+            summary.store(rung, Release);
         } else {
             // A plain store would hide another producer's Release from the consumer.
             group.swap(1, AcqRel);
-            summary.swap(1, AcqRel);
+            summary.swap(rung, AcqRel);
             A::fence(SeqCst);
         }
     }

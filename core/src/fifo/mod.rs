@@ -18,4 +18,4 @@ pub use doorbell::{Attention, DOORBELL_GROUPS, Doorbell, Ringer};
 pub use mpsc::{Entry, Mpsc};
 pub use signal::Signal;
 pub use spsc::{Consumer, Corrupt, Frame, Producer, PushError, ring};
-pub use storage::{Geometry, INLINE_BYTES, LINE_BYTES, Line, RingMemory, Slot, Storage};
+pub use storage::{Geometry, LINE_BYTES, Line, RingMemory, Storage};

@@ -13,6 +13,7 @@ impl<T: Transport> Context<T> {
     pub(super) fn take_link_event(&mut self, event: LinkEvent) {
         let link = match event {
             LinkEvent::Incoming { listener } => return self.on_incoming(listener),
+            LinkEvent::Worked => return self.prepare_for_endpoint(),
             LinkEvent::Down(link, error) => return self.on_link_down(link, error),
             LinkEvent::Up(link)
             | LinkEvent::Writable(link)

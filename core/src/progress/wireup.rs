@@ -71,6 +71,15 @@ impl<T: Transport> Context<T> {
         Ok(endpoint)
     }
 
+    /// While the transport sets an incoming link up in slices, the host does so with its share.
+    pub(super) fn prepare_for_endpoint(&mut self) {
+        if self.links.oldest_unaccepted().is_some()
+            && let Some(bytes) = self.store.bytes_to_reserve(receive_limits(&self.config).share())
+        {
+            self.environment.prepare_memory(bytes);
+        }
+    }
+
     pub(super) fn connect_link(&mut self, endpoint: EndpointId) {
         let wireup = &mut self.protocols[endpoint as usize].wireup;
         let next =

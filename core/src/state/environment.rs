@@ -44,6 +44,10 @@ impl Environment {
         }
     }
 
+    pub fn prepare_memory(&mut self, bytes: usize) {
+        no_unwind(|| self.host.prepare_memory(bytes));
+    }
+
     /// Memory for a pool that grows past its limit. At the ceiling, the error is `exhausted`.
     pub fn memory_for_growth(&mut self, bytes: usize, exhausted: Error) -> Result<Arena, Error> {
         if bytes > self.max_growth_bytes - self.growth_bytes {

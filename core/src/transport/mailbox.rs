@@ -12,11 +12,10 @@ use crate::{
     memory::{Arena, footprint},
 };
 
-const SLOTS: usize = 8;
 const MAX_BODY: usize = 256;
-const GEOMETRY: Geometry = match Geometry::new(SLOTS, 4 * MAX_BODY, MAX_BODY) {
+const GEOMETRY: Geometry = match Geometry::new(6 * MAX_BODY, MAX_BODY) {
     Ok(geometry) => geometry,
-    Err(_) => panic!("the dimensions are powers of two"),
+    Err(_) => panic!("the ring holds its longest frame twice"),
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

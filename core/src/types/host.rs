@@ -18,6 +18,10 @@ pub trait Host: Send {
         self.now_ns() >> 20
     }
 
+    /// Does a few microseconds of the work of a `more_memory` that is about to be called with
+    /// `bytes`. A panic here aborts.
+    fn prepare_memory(&mut self, _bytes: usize) {}
+
     /// At least `bytes` more memory, for a new peer's share of the store or for growth. A panic
     /// here aborts.
     fn more_memory(&mut self, bytes: usize) -> Result<Memory, Error> {

@@ -227,6 +227,8 @@ pub enum LinkEvent {
         /// The word's earlier value, for an atomic.
         fetched: u64,
     },
+    /// The transport has done a slice of some long task, and has more to do. The pass counts as work.
+    Worked,
 }
 
 /// Tells a peer how to reach some memory. One that came from a peer is untrusted.

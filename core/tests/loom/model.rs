@@ -1,12 +1,13 @@
 //! The core's atomics and ring storage, made of loom's.
 
+use std::cell::UnsafeCell;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use loom::sync::atomic::{AtomicU8, AtomicU32, fence};
 use spinwire_core::fifo::{
-    Atomics, Consumer, Geometry, LINE_BYTES, Line, Producer, Shared, Slot, Storage,
+    Atomics, Consumer, Geometry, LINE_BYTES, Line, Producer, Shared, Storage,
 };
 
 #[derive(Debug, Default)]
@@ -77,30 +78,30 @@ impl<T: Copy> Plain<T> {
     }
 }
 
-impl<T> Plain<T> {
-    fn touch(&self) -> NonNull<T> {
-        self.0.with_mut(|value| NonNull::new(value).unwrap())
-    }
-}
-
 struct Memory {
     geometry: Geometry,
-    limits: [Word; 2],
+    limit: Word,
     marks: Vec<Word>,
-    slots: Vec<Plain<Slot>>,
-    payload: Vec<Plain<Line>>,
+    /// Stands for each line in loom's eyes, since a frame's lines must be adjacent.
+    accesses: Vec<Plain<()>>,
+    lines: Vec<UnsafeCell<Line>>,
 }
 
-/// A ring whose bodies take at most one line each.
+// SAFETY: loom runs one thread at a time, and reports what would be a race.
+unsafe impl Sync for Memory {}
+
 pub struct ModelRing(Arc<Memory>);
 
-pub fn ring(slots: usize, lines: usize) -> (Producer<ModelRing>, Consumer<ModelRing>) {
+/// The smallest ring for such bodies.
+pub fn ring(max_body: usize) -> (Producer<ModelRing>, Consumer<ModelRing>) {
+    let geometry = Geometry::new(Geometry::smallest_bytes(max_body), max_body).unwrap();
+    let each_line = || 0..geometry.bytes() / LINE_BYTES;
     let memory = Arc::new(Memory {
-        geometry: Geometry::new(slots, lines * LINE_BYTES, LINE_BYTES).unwrap(),
-        limits: Default::default(),
-        marks: (0..slots).map(|_| Word::default()).collect(),
-        slots: (0..slots).map(|_| Plain::default()).collect(),
-        payload: (0..lines).map(|_| Plain(loom::cell::UnsafeCell::new(Line::ZERO))).collect(),
+        geometry,
+        limit: Word::default(),
+        marks: each_line().map(|_| Word::default()).collect(),
+        accesses: each_line().map(|_| Plain::default()).collect(),
+        lines: each_line().map(|_| UnsafeCell::new(Line::ZERO)).collect(),
     });
     (Producer::new(ModelRing(memory.clone())), Consumer::new(ModelRing(memory)))
 }
@@ -113,19 +114,21 @@ unsafe impl Storage for ModelRing {
         self.0.geometry
     }
 
-    fn limits(&self) -> &[Word; 2] {
-        &self.0.limits
+    fn limit(&self) -> &Word {
+        &self.0.limit
     }
 
-    fn mark(&self, position: u32) -> &Word {
-        &self.0.marks[position as usize % self.0.marks.len()]
+    unsafe fn mark(&self, offset: usize) -> &Word {
+        &self.0.marks[offset / LINE_BYTES]
     }
 
-    fn slot(&self, position: u32) -> NonNull<Slot> {
-        self.0.slots[position as usize % self.0.slots.len()].touch()
+    unsafe fn lines(&self, offset: usize, bytes: usize) -> NonNull<u8> {
+        let lines = offset / LINE_BYTES..(offset + bytes) / LINE_BYTES;
+        self.0.accesses[lines.clone()].iter().for_each(|access| access.set(()));
+        NonNull::from(&self.0.lines[lines]).cast()
     }
 
-    fn payload(&self, position: u32) -> NonNull<u8> {
-        self.0.payload[position as usize / LINE_BYTES % self.0.payload.len()].touch().cast()
+    fn start(&self) -> *const u8 {
+        self.0.lines.as_ptr().cast()
     }
 }

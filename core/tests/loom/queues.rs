@@ -6,38 +6,52 @@ use spinwire_core::transport::Header;
 
 use crate::model::{Loom, Plain, ring};
 
-/// Three frames lap a ring that has room for fewer.
-fn frames_cross_in_order(slots: usize, lines: usize, len: usize) {
-    loom::model(move || {
-        let (mut producer, mut consumer) = ring(slots, lines);
+/// Frames of these lengths lap a ring that has room for fewer.
+fn frames_cross_in_order(lens: &'static [usize], by_bursts: bool) {
+    let frames = move || (1..).zip(lens).map(|(at, &len)| (Header([at.into(); 3]), vec![at; len]));
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(3);
+    model.check(move || {
+        let (mut producer, mut consumer) = ring(*lens.iter().max().unwrap());
         let sender = thread::spawn(move || {
-            for number in 1..=3 {
-                while producer.push(Header([number.into(); 3]), &vec![number; len]).is_err() {
+            for (header, body) in frames() {
+                while producer.push(header, &body).is_err() {
                     thread::yield_now();
                 }
             }
         });
-        for number in 1..=3 {
-            let frame = loop {
-                match consumer.pop_with(|header, body| (header, body.to_vec())).unwrap() {
-                    Some(frame) => break frame,
-                    None => thread::yield_now(),
-                }
+        let mut received: Vec<(Header, Vec<u8>)> = Vec::new();
+        while received.len() < lens.len() {
+            let keep = |header, body: &[u8]| {
+                received.push((header, body.to_vec()));
+                true
             };
-            assert_eq!(frame, (Header([number.into(); 3]), vec![number; len]));
+            let is_taken = match by_bursts {
+                true => consumer.take_burst(2, keep) != 0,
+                false => consumer.pop_with(keep).unwrap().is_some(),
+            };
+            if !is_taken {
+                thread::yield_now();
+            }
         }
+        assert!(received.into_iter().eq(frames()));
         sender.join().unwrap();
     });
 }
 
 #[test]
-fn slot_is_reused_only_after_it_was_read() {
-    frames_cross_in_order(2, 1, 8);
+fn line_is_reused_only_after_it_was_read() {
+    frames_cross_in_order(&[8; 4], false);
 }
 
 #[test]
-fn payload_is_reused_only_after_it_was_read() {
-    frames_cross_in_order(4, 2, 64);
+fn lines_of_longer_frames_are_reused_only_after_they_were_read() {
+    frames_cross_in_order(&[64, 8, 64, 64], false);
+}
+
+#[test]
+fn burst_frees_only_what_it_has_read() {
+    frames_cross_in_order(&[8; 4], true);
 }
 
 type Queue<T> = Mpsc<T, [Entry<T, Loom>; 4], Loom>;

@@ -10,13 +10,13 @@ use crate::model::{Loom, ModelRing, Plain, ring};
 
 #[derive(Default)]
 struct Sleeper {
-    bell: Doorbell<Loom, 1>,
+    doorbell: Doorbell<Loom, 1>,
     attention: Attention<Loom>,
 }
 
 impl Sleeper {
     fn ringer(&self) -> Ringer<'_, Loom, 1> {
-        Ringer::new(&self.bell, &self.attention, 0, true)
+        Ringer::new(&self.doorbell, &self.attention, 0, true)
     }
 
     /// Sends one frame from another thread, which says whether it woke the sleeper.
@@ -33,9 +33,9 @@ impl Sleeper {
 #[test]
 fn frame_in_a_hot_ring_is_never_slept_through() {
     loom::model(|| {
-        let (sleeper, (producer, consumer)) = (Arc::<Sleeper>::default(), ring(1, 1));
+        let (sleeper, (producer, consumer)) = (Arc::<Sleeper>::default(), ring(0));
         let sender = sleeper.send(producer);
-        sleeper.bell.arm(u32::MAX);
+        sleeper.doorbell.arm(u32::MAX);
         let sleeps = consumer.is_empty();
         assert!(sender.join().unwrap() || !sleeps);
     });
@@ -44,12 +44,12 @@ fn frame_in_a_hot_ring_is_never_slept_through() {
 #[test]
 fn frame_in_a_ring_that_turns_cold_is_never_slept_through() {
     loom::model(|| {
-        let (sleeper, (producer, consumer)) = (Arc::<Sleeper>::default(), ring(1, 1));
+        let (sleeper, (producer, consumer)) = (Arc::<Sleeper>::default(), ring(0));
         let sender = sleeper.send(producer);
         sleeper.attention.set_cold(true);
         let is_cold = consumer.is_empty();
-        sleeper.bell.arm(0);
-        let sleeps = is_cold && !sleeper.bell.is_rung();
+        sleeper.doorbell.arm(0);
+        let sleeps = is_cold && !sleeper.doorbell.is_rung();
         assert!(sender.join().unwrap() || !sleeps);
     });
 }
@@ -62,11 +62,13 @@ fn answering_the_doorbell_loses_no_ring_of_another_sender() {
         let sleeper = Arc::<Sleeper>::default();
         sleeper.attention.set_cold(true);
         let rings =
-            [ring(1, 1), ring(1, 1)].map(|(producer, consumer)| (sleeper.send(producer), consumer));
+            [ring(0), ring(0)].map(|(producer, consumer)| (sleeper.send(producer), consumer));
         let mut seen = [false; 2];
-        sleeper.bell.answer(|_| seen = rings.each_ref().map(|(_, consumer)| !consumer.is_empty()));
-        sleeper.bell.arm(0);
-        let sleeps = !sleeper.bell.is_rung();
+        sleeper
+            .doorbell
+            .answer(|_| seen = rings.each_ref().map(|(_, consumer)| !consumer.is_empty()));
+        sleeper.doorbell.arm(0);
+        let sleeps = !sleeper.doorbell.is_rung();
         for ((sender, _), seen) in rings.into_iter().zip(seen) {
             assert!(sender.join().unwrap() || seen || !sleeps);
         }
@@ -76,15 +78,17 @@ fn answering_the_doorbell_loses_no_ring_of_another_sender() {
 #[test]
 fn room_is_never_slept_through() {
     loom::model(|| {
-        let (sleeper, (mut producer, mut consumer)) = (Arc::<Sleeper>::default(), ring(1, 1));
-        producer.push(Header::default(), b"").unwrap();
+        let (sleeper, (mut producer, mut consumer)) = (Arc::<Sleeper>::default(), ring(0));
+        while producer.push(Header::default(), b"").is_ok() {}
+        assert_eq!(consumer.pop_with(|_, _| ()), Ok(Some(())));
+        assert!(producer.reserve(0).is_err());
         let peer = sleeper.clone();
         let receiver = thread::spawn(move || {
             assert_eq!(consumer.pop_with(|_, _| ()), Ok(Some(())));
             peer.ringer().announce_room()
         });
         sleeper.attention.set_wants_room(true);
-        sleeper.bell.arm(0);
+        sleeper.doorbell.arm(0);
         let sleeps = producer.reserve(0).is_err();
         assert!(receiver.join().unwrap() || !sleeps);
     });

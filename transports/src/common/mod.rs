@@ -17,7 +17,7 @@ mod text;
 
 pub(crate) use events::EventQueue;
 pub(crate) use exposures::{Claims, Exposures, claim_of, locate};
-pub(crate) use geometry::geometry;
+pub(crate) use geometry::{MAX_BODY_BYTES, geometry};
 pub(crate) use heap::Heap;
 pub(crate) use listeners::{ListenSocket, ListenSockets};
 pub(crate) use logging::{report, warn_once, warn_user};

@@ -68,10 +68,12 @@ pub(crate) struct Settings {
     pub(crate) may_sleep: bool,
     /// The transports that may be used. Being listed opens no port.
     pub(crate) enabled: Vec<TransportKind>,
-    /// Frames in each direction of a shared-memory link: a power of two.
+    /// Cache lines in each direction of a shared-memory link, besides `ring_bytes`: a power of two.
     pub(crate) ring_slots: usize,
-    /// Bytes for longer bodies in each direction of a shared-memory link: a power of two.
+    /// Bytes in each direction of a shared-memory link: a power of two.
     pub(crate) ring_bytes: usize,
+    /// How many shared-memory links may have large rings at a time.
+    pub(crate) large_rings: usize,
     /// Whether processes of other users may share memory with this one.
     pub(crate) other_users: bool,
     /// The first free one of these is where the network reaches the worker's address. Zero is any.
@@ -104,6 +106,7 @@ impl Settings {
             enabled: vec![TransportKind::Loopback, TransportKind::Shm, TransportKind::Tcp],
             ring_slots: 512,
             ring_bytes: 128 * 1024,
+            large_rings: 2,
             other_users: false,
             ports: None,
             bound_port: Cell::new(None),

@@ -160,7 +160,11 @@ unsafe impl Transport for Loopback {
         }
     }
 
-    fn poll(&mut self, _now_ns: u64) {}
+    fn poll(&mut self, _now_ns: u64) {
+        if let Some(ring) = self.open_ring() {
+            ring.consumer.free();
+        }
+    }
 
     fn receive(&mut self) -> Option<Arrival> {
         let ring = self.open_ring()?;

@@ -222,6 +222,16 @@ unsafe impl Transport for Transports {
         }
     }
 
+    #[inline]
+    fn receive_burst(
+        &mut self,
+        link: LinkId,
+        limit: usize,
+        take: impl FnMut(Header, &[u8]) -> bool,
+    ) -> usize {
+        self.members.fast.as_mut().map_or(0, |fast| fast.receive_burst(link, limit, take))
+    }
+
     fn split(&mut self, link: LinkId) {
         on!(self, link, |member| member.split(link));
     }

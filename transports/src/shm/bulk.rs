@@ -14,6 +14,7 @@ use spinwire_core::transport::{
 };
 use spinwire_linux::{Errno, RemoteMemory, monotonic_ns};
 
+use super::large::LargeRings;
 use super::link::{Link, State};
 use super::pair::Side;
 use super::peer::Peer;
@@ -37,7 +38,8 @@ impl Link {
             return None;
         }
         // The peer takes its part in a staged read without an invitation.
-        let staging = self.pair.staging.as_deref_mut().filter(|_| writable && segment.is_none());
+        let large = self.large.as_deref_mut().filter(|_| writable && segment.is_none());
+        let staging = large.and_then(LargeRings::start_staging);
         if staging.is_some_and(|staging| staging.next_route() == Route::Staged) {
             return None;
         }
@@ -67,9 +69,13 @@ impl Link {
         destination: NonNull<[u8]>,
         token: Token,
     ) -> Result<Finish, Obstacle> {
-        let (peer, (own, theirs, staging)) = (&mut *self.peer, self.pair.split());
+        let (peer, own, theirs) = (&mut *self.peer, self.pair.own(), self.pair.theirs());
         let is_private = window.key[1] == NO_SEGMENT && allocator.segment_of(destination).is_none();
-        let staging = staging.filter(|_| is_private && peer.memory.is_some());
+        if is_private {
+            self.bulk_bytes = self.bulk_bytes.saturating_add(destination.len());
+        }
+        let large = self.large.as_deref_mut().filter(|_| is_private && peer.memory.is_some());
+        let staging = large.and_then(LargeRings::start_staging);
         // SAFETY: the caller's promise.
         let mut read_now =
             || match unsafe { read_now(peer, own, theirs, window, offset, destination) } {
@@ -79,7 +85,7 @@ impl Link {
         let Some(staging) = staging else { return read_now() };
         if staging.route_for(window) == Route::Staged
             // SAFETY: the caller's promise; a closed link is not pumped.
-            && unsafe { staging.ask(window, offset, destination, token) }
+            && unsafe { staging.request_read(window, offset, destination, token) }
         {
             return Ok(Finish::Later);
         }
@@ -94,6 +100,10 @@ impl Link {
         Ok(finish)
     }
 
+    fn staging(&self) -> Option<&Staging> {
+        self.large.as_ref()?.staging.as_ref()
+    }
+
     /// A copy by the kernel waits for the staged ones, or neither route's cost could be told.
     fn defer_copy(&mut self) -> Obstacle {
         self.deferred_copy = true;
@@ -105,16 +115,17 @@ impl Link {
         let is_busy = |staging: &Staging| {
             staging.is_reading() || staging.is_serving() || !self.peer.exposures.is_empty()
         };
-        self.deferred_copy || self.pair.staging.as_deref().is_some_and(is_busy)
+        self.deferred_copy || self.staging().is_some_and(is_busy)
     }
 
     /// Moves both sides' staged reads on. Says whether a deferred copy can be tried again.
     pub(super) fn pump(&mut self, mut finished: impl FnMut(Token)) -> Result<bool, Corrupt> {
-        let (peer, (own, theirs, Some(staging))) = (&mut *self.peer, self.pair.split()) else {
-            return Ok(false);
+        let (peer, own, theirs) = (&mut *self.peer, self.pair.own(), self.pair.theirs());
+        let Some(staging) = self.large.as_mut().and_then(|large| large.staging.as_mut()) else {
+            return Ok(std::mem::take(&mut self.deferred_copy));
         };
         let before = staging.backlog();
-        staging.pump(&peer.exposures, &mut finished)?;
+        staging.advance(&peer.exposures, &mut finished)?;
         if let Some(read) = staging.overdue()
             // SAFETY: the promise made to `read`.
             && unsafe { read_now(peer, own, theirs, &read.window, read.offset, read.rest) }
@@ -137,9 +148,7 @@ impl Link {
     ) -> Result<Finish, Obstacle> {
         // A reader that goes on staging revokes its invitations, so this cannot wait for ever.
         let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
-        if self.pair.staging.as_deref().is_some_and(Staging::is_serving)
-            && claim.read(ticket, || true)
-        {
+        if self.staging().is_some_and(Staging::is_serving) && claim.read(ticket, || true) {
             return Err(self.defer_copy());
         }
         let (peer, own, len) = (&mut *self.peer, self.pair.own(), source.len());

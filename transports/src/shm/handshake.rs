@@ -1,15 +1,15 @@
 //! The two messages that set a link up: the client's hello, and the server's reply.
 //!
 //! Each is a [`Message`] in this host's byte order. The sender's doorbell goes with it, in a reply
-//! the rings too, and last its pidfd if it has one. A hang-up in place of a reply means "try again".
+//! the rings and any large rings too, and last its pidfd if it has one. A hang-up in place of a reply
+//! means "try again".
 //! A side's process and user are those that it has now, not those that built the worker.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use arrayvec::ArrayVec;
-use log::Level;
 use spinwire_core::Error;
-use spinwire_core::fifo::{DOORBELL_GROUPS, Geometry};
+use spinwire_core::fifo::Geometry;
 use spinwire_core::transport::LinkId;
 use spinwire_linux::{
     Credentials, Errno, LocalSocket, MAX_DESCRIPTORS, MemoryFile, Received, RemoteMemory,
@@ -17,19 +17,18 @@ use spinwire_linux::{
 };
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
-use super::pair::{Layout, MappedDoorbell, Notification, Pair, Role};
-use crate::common::{Settings, geometry, report, system};
+use super::large::LargeRings;
+use super::pair::{MappedDoorbell, Notification, Pair};
+use crate::common::{MAX_BODY_BYTES, Settings, geometry, system};
 
 const MAGIC: u32 = u32::from_be_bytes(*b"SWsm");
 /// Of these messages, and of the layout of the shared memory.
 const VERSION: u8 = 2;
 const MAY_SLEEP: u32 = 1;
-const STAGING: u32 = 2;
-
-/// Staging rings take over 2 MiB, so only this many links have them, and they count as the worker's
-/// own memory. A worker whose rings were made smaller than the default has none.
-const STAGING_LINKS: usize = 4;
-const STAGING_FROM_RING_BYTES: usize = 128 * 1024;
+/// The sender has a budget for large rings.
+const CAN_GROW: u32 = 2;
+/// In a hello, the client has room for large rings now. In a reply, they come with it.
+const LARGE_RINGS: u32 = 4;
 
 pub(super) const OTHER_USER: Error = Error::Unavailable(
     "the peer runs as another user (set `other_users` on both sides to share memory with it)",
@@ -44,8 +43,9 @@ struct Message {
     version: u32,
     status: u32,
     slots: u32,
-    payload_bytes: u32,
-    doorbell_group: u32,
+    ring_bytes: u32,
+    /// The sender's number for the link, by which its doorbell is rung.
+    link: u32,
     flags: u32,
     unused: u32,
     /// The sender's [`guard_address`], or zero.
@@ -84,15 +84,30 @@ impl Message {
 pub(super) struct Handshake {
     pub(super) geometry: Geometry,
     pub(super) may_sleep: bool,
+    /// The settings that `geometry` comes from.
+    slots: u32,
+    ring_bytes: u32,
+    can_grow: bool,
     other_users: bool,
     doorbell_file: MemoryFile,
 }
 
-/// What a peer has said about itself.
+/// What a peer has said about itself, and what follows for the link.
 pub(super) struct Hello {
-    layout: Layout,
-    notification: Notification,
-    process: Process,
+    /// The smaller of the two sides' rings.
+    pub(super) geometry: Geometry,
+    /// Whether the link's large rings would include those for staging, if it can have any.
+    pub(super) large_rings_stage: Option<bool>,
+    pub(super) has_large_rings: bool,
+    pub(super) notification: Notification,
+    pub(super) process: Process,
+}
+
+/// The server's hello, and the link's memory.
+pub(super) struct Reply {
+    pub(super) peer: Hello,
+    pub(super) rings: MemoryFile,
+    pub(super) large_rings: Option<MemoryFile>,
 }
 
 /// A peer's process, as far as it can be seen from here.
@@ -100,11 +115,6 @@ pub(super) struct Process {
     pub(super) memory: Option<RemoteMemory>,
     pub(super) pidfd: Option<OwnedFd>,
     pub(super) same_user: bool,
-}
-
-/// Which group of this worker's doorbell a link rings.
-pub(super) fn group_of(link: LinkId) -> usize {
-    link.index() % DOORBELL_GROUPS
 }
 
 /// A shortage that passes, such as a full backlog or too many descriptors in flight, is `Full`.
@@ -118,24 +128,36 @@ pub(super) fn connection_error(error: spinwire_linux::Error) -> Error {
 }
 
 impl Handshake {
-    pub(super) fn new(settings: &Settings, doorbell_file: MemoryFile) -> Result<Self, Error> {
+    pub(super) fn new(
+        settings: &Settings,
+        can_grow: bool,
+        doorbell_file: MemoryFile,
+    ) -> Result<Self, Error> {
         Ok(Self {
             geometry: geometry(settings.ring_slots, settings.ring_bytes)?,
             may_sleep: settings.may_sleep,
+            slots: settings.ring_slots as u32,
+            ring_bytes: settings.ring_bytes as u32,
+            can_grow,
             other_users: settings.other_users,
             doorbell_file,
         })
     }
 
     /// The client's first step.
-    pub(super) fn send_hello(&self, socket: &LocalSocket, link: LinkId) -> Result<(), Error> {
+    pub(super) fn send_hello(
+        &self,
+        socket: &LocalSocket,
+        link: LinkId,
+        with_large_rings: bool,
+    ) -> Result<(), Error> {
         // Root may have become our user since it began to listen. Its reply will tell.
         let listener = socket.credentials().map_err(system)?;
         if !listener.is_root {
             self.check_user(listener)?;
         }
         socket.expect_sender().map_err(system)?;
-        self.send(socket, link, self.preferred_layout(link), None)
+        self.send(socket, link, with_large_rings, [None, None])
     }
 
     /// The server's first step. `None` if the hello has not come yet. With `has_fallback`, the
@@ -145,7 +167,7 @@ impl Handshake {
         socket: &LocalSocket,
         has_fallback: bool,
     ) -> Result<Option<Hello>, Error> {
-        let hello = self.receive(socket, socket.credentials().map_err(system)?, Role::Server);
+        let hello = self.receive(socket, socket.credentials().map_err(system)?, false);
         match hello {
             Err(OTHER_USER) => refuse(socket, VERSION, Status::OtherUser),
             // Version 1 gives up at a version error, but tries its next transport after a reply of
@@ -154,69 +176,39 @@ impl Handshake {
                 refuse(socket, 1, Status::OtherVersion);
             }
             Err(Error::Version { .. }) => refuse(socket, VERSION, Status::OtherVersion),
-            Err(Error::OutOfMemory { .. }) => refuse(socket, VERSION, Status::NoMemory),
+            Err(Error::OutOfMemory { .. }) => refuse_for_memory(socket),
             _ => {}
         }
         Ok(hello?.map(|(hello, _)| hello))
     }
 
-    /// The server's second step: makes the rings, as small as either side wishes.
+    /// The server's second step.
     pub(super) fn send_reply(
         &self,
         socket: &LocalSocket,
         link: LinkId,
-        hello: Hello,
-    ) -> Result<(Pair, Process), Error> {
-        let layout = self.agree(link, hello.layout)?;
-        let map = |file| Ok((Pair::map(&file, layout, Role::Server, hello.notification)?, file));
-        let (pair, file) = MemoryFile::create(c"spinwire-rings", layout.bytes())
-            .map_err(system)
-            .and_then(map)
-            .inspect_err(|error| {
-                if let Error::OutOfMemory { .. } = error {
-                    report!(Level::Warn, "refused a shared-memory connection: {error}");
-                    refuse(socket, VERSION, Status::NoMemory);
-                }
-            })?;
-        self.send(socket, link, layout, Some(&file))?;
-        Ok((pair, hello.process))
+        rings: &MemoryFile,
+        large_rings: Option<&MemoryFile>,
+    ) -> Result<(), Error> {
+        self.send(socket, link, large_rings.is_some(), [Some(rings), large_rings])
     }
 
     /// The client's second step. `None` if the reply has not come yet.
-    pub(super) fn receive_reply(
-        &self,
-        socket: &LocalSocket,
-        link: LinkId,
-    ) -> Result<Option<(Pair, Process)>, Error> {
+    pub(super) fn receive_reply(&self, socket: &LocalSocket) -> Result<Option<Reply>, Error> {
         if !wait_readable(socket, Some(std::time::Duration::ZERO)) {
             return Ok(None);
         }
         let sender = socket.take_sender().map_err(system)?;
-        let (reply, rings) = self.receive(socket, sender, Role::Client)?.ok_or(Error::Full)?;
-        if self.agree(link, reply.layout)? != reply.layout {
-            return Err(Error::Protocol("its rings are larger than was asked"));
+        let (peer, [rings, large_rings]) =
+            self.receive(socket, sender, true)?.ok_or(Error::Full)?;
+        let (rings, large_bytes) =
+            (rings.ok_or(MALFORMED)?, peer.large_rings_stage.map(LargeRings::bytes));
+        if rings.size() != Pair::bytes(peer.geometry)
+            || large_rings.as_ref().is_some_and(|file| Some(file.size()) != large_bytes)
+        {
+            return Err(Error::Protocol("its rings have the wrong size"));
         }
-        let rings = rings.ok_or(MALFORMED)?;
-        Ok(Some((
-            Pair::map(&rings, reply.layout, Role::Client, reply.notification)?,
-            reply.process,
-        )))
-    }
-
-    /// Staging needs both sides to poll.
-    fn preferred_layout(&self, link: LinkId) -> Layout {
-        let roomy = self.geometry.payload_bytes() >= STAGING_FROM_RING_BYTES;
-        let staging = roomy && !self.may_sleep && link.index() < STAGING_LINKS;
-        Layout { geometry: self.geometry, staging }
-    }
-
-    fn agree(&self, link: LinkId, theirs: Layout) -> Result<Layout, Error> {
-        let slots = self.geometry.slots().min(theirs.geometry.slots());
-        let bytes = self.geometry.payload_bytes().min(theirs.geometry.payload_bytes());
-        Ok(Layout {
-            geometry: geometry(slots, bytes)?,
-            staging: self.preferred_layout(link).staging && theirs.staging,
-        })
+        Ok(Some(Reply { peer, rings, large_rings }))
     }
 
     fn check_user(&self, peer: Credentials) -> Result<(), Error> {
@@ -227,35 +219,33 @@ impl Handshake {
         &self,
         socket: &LocalSocket,
         link: LinkId,
-        Layout { geometry, staging }: Layout,
-        rings: Option<&MemoryFile>,
+        with_large_rings: bool,
+        memory: [Option<&MemoryFile>; 2],
     ) -> Result<(), Error> {
         let message = Message {
-            slots: geometry.slots() as u32,
-            payload_bytes: geometry.payload_bytes() as u32,
-            doorbell_group: group_of(link) as u32,
-            flags: u32::from(self.may_sleep) * MAY_SLEEP + u32::from(staging) * STAGING,
+            slots: self.slots,
+            ring_bytes: self.ring_bytes,
+            link: link.0,
+            flags: u32::from(self.may_sleep) * MAY_SLEEP
+                + u32::from(self.can_grow) * CAN_GROW
+                + u32::from(with_large_rings) * LARGE_RINGS,
             guard: guard_address().unwrap_or(0),
             ..Message::new(VERSION, Status::Accepted)
         };
         let pidfd = own_pidfd();
-        let descriptors: ArrayVec<BorrowedFd<'_>, MAX_DESCRIPTORS> = [
-            Some(self.doorbell_file.as_fd()),
-            rings.map(AsFd::as_fd),
-            pidfd.as_ref().map(AsFd::as_fd),
-        ]
-        .into_iter()
-        .flatten()
-        .collect();
+        let files = [&self.doorbell_file].into_iter().chain(memory.into_iter().flatten());
+        let descriptors: ArrayVec<BorrowedFd<'_>, MAX_DESCRIPTORS> =
+            files.map(AsFd::as_fd).chain(pidfd.as_ref().map(AsFd::as_fd)).collect();
         socket.send_identified(message.as_bytes(), &descriptors).map_err(connection_error)
     }
 
+    /// The peer's message, and in a reply the rings and the large rings.
     fn receive(
         &self,
         socket: &LocalSocket,
         sender: Credentials,
-        role: Role,
-    ) -> Result<Option<(Hello, Option<MemoryFile>)>, Error> {
+        is_reply: bool,
+    ) -> Result<Option<(Hello, Memory)>, Error> {
         let mut message = Message::new_zeroed();
         let (len, descriptors) = match socket.receive(message.as_mut_bytes()) {
             Received::Message { len, descriptors } => (len, descriptors),
@@ -264,8 +254,12 @@ impl Handshake {
         };
         message.check(len)?;
         self.check_user(sender)?;
-        let Message { slots, payload_bytes, doorbell_group, flags, guard, .. } = message;
-        let geometry = geometry(slots as usize, payload_bytes as usize).or(Err(MALFORMED))?;
+        let Message { slots, ring_bytes, link, flags, guard, .. } = message;
+        let (slots, ring_bytes) = (slots.min(self.slots), ring_bytes.min(self.ring_bytes));
+        let geometry = geometry(slots as usize, ring_bytes as usize).or(Err(MALFORMED))?;
+        let [may_sleep, can_grow, has_large_rings] =
+            [MAY_SLEEP, CAN_GROW, LARGE_RINGS].map(|flag| flags & flag != 0);
+        let can_grow = can_grow && self.can_grow && geometry.max_body() == MAX_BODY_BYTES;
 
         let no_room = Error::System {
             action: "receive a peer's shared memory",
@@ -274,16 +268,24 @@ impl Handshake {
         let mut descriptors = descriptors.ok_or(no_room)?.into_iter();
         let mut sealed_file = || descriptors.next().and_then(MemoryFile::adopt).ok_or(MALFORMED);
         let doorbell = MappedDoorbell::map(&sealed_file()?)?;
-        let rings = matches!(role, Role::Client).then(sealed_file).transpose()?;
-        let (group, may_sleep) = (doorbell_group as usize, flags & MAY_SLEEP != 0);
+        let rings = is_reply.then(&mut sealed_file).transpose()?;
+        let large_rings = (is_reply && has_large_rings).then(sealed_file).transpose()?;
         let memory = sender.pid.filter(|_| guard != 0).map(|pid| RemoteMemory { pid, guard });
         let hello = Hello {
-            layout: Layout { geometry, staging: flags & STAGING != 0 },
-            notification: Notification { doorbell, group, may_sleep },
+            geometry,
+            large_rings_stage: can_grow.then_some(!may_sleep && !self.may_sleep),
+            has_large_rings,
+            notification: Notification { doorbell, link, may_sleep },
             process: Process { memory, pidfd: descriptors.next(), same_user: sender.same_user },
         };
-        Ok(Some((hello, rings)))
+        Ok(Some((hello, [rings, large_rings])))
     }
+}
+
+type Memory = [Option<MemoryFile>; 2];
+
+pub(super) fn refuse_for_memory(socket: &LocalSocket) {
+    refuse(socket, VERSION, Status::NoMemory);
 }
 
 fn refuse(socket: &LocalSocket, version: u8, status: Status) {

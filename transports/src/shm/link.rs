@@ -6,19 +6,20 @@ use spinwire_core::fifo::Corrupt;
 use spinwire_core::transport::LinkId;
 use spinwire_linux::LocalSocket;
 
+use super::large::LargeRings;
 use super::pair::Pair;
 use super::peer::Peer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
-    /// Set up, but the core has not heard so yet.
-    New,
     /// Polled in each pass.
     Hot,
-    /// Still polled, while the peer learns that it must ring the doorbell.
+    /// Polled, although the peer is asked to ring the doorbell.
     Cooling,
     /// Looked at only on the doorbell, or by the sweep.
     Cold,
+    /// Set up, but the core has not heard so yet.
+    New,
     /// Its `Down` event is queued or taken.
     Down,
     Closed,
@@ -35,40 +36,48 @@ pub(super) enum RoomWait {
     Parked,
 }
 
-#[repr(C, align(64))]
+/// What each frame touches comes first.
+#[repr(C, align(256))]
 pub(super) struct Link {
-    pub(super) pair: Pair,
     pub(super) state: State,
-    /// The consumer's position at the last housekeeping.
-    pub(super) seen_position: u32,
-    /// The producer's position when an awaited frame last came.
-    answered_position: u32,
-    /// The length that was refused, while the core waits for `Writable`.
-    pub(super) refused_len: Option<usize>,
     pub(super) room_wait: RoomWait,
     /// A copy was refused, and the core waits for `Writable`.
     pub(super) deferred_copy: bool,
+    /// The producer's position when an awaited frame last came.
+    replied_position: u32,
+    pub(super) pair: Pair,
+    /// The consumer's position at the last housekeeping.
+    pub(super) seen_position: u32,
+    /// The length that was refused, while the core waits for `Writable`.
+    pub(super) refused_len: Option<u32>,
+    /// The bytes in long frames since the last housekeeping.
+    long_bytes: u32,
+    /// The bytes in long frames and in reads since the budget's last review.
+    pub(super) bulk_bytes: usize,
+    pub(super) large: Option<Box<LargeRings>>,
     pub(super) peer: Box<Peer>,
 }
 
 impl Link {
-    pub(super) fn new(pair: Pair, peer: Box<Peer>) -> Self {
+    pub(super) fn new(pair: Pair, large: Option<Box<LargeRings>>, peer: Box<Peer>) -> Self {
         pair.own().cannot_copy.store(peer.memory.is_none().into(), Relaxed);
-        let seen_position = pair.consumer.position();
         Self {
-            pair,
             state: State::New,
-            seen_position,
-            answered_position: 0,
-            refused_len: None,
             room_wait: RoomWait::Polled,
             deferred_copy: false,
+            replied_position: 0,
+            seen_position: pair.consumer.position(),
+            pair,
+            refused_len: None,
+            long_bytes: 0,
+            bulk_bytes: 0,
+            large,
             peer,
         }
     }
 
     /// Follows each frame that is published.
-    #[inline(always)]
+    #[inline]
     pub(super) fn announce_frame(&mut self) {
         if self.pair.ringer.is_needed() {
             self.notify_peer();
@@ -76,60 +85,111 @@ impl Link {
     }
 
     #[inline(never)]
-    #[cold]
     fn notify_peer(&mut self) {
         if self.pair.ringer.announce_frame() {
             self.peer.wake();
         }
     }
 
-    /// An awaited frame has come. If the last one was answered, this one will be, and the answer's
-    /// line can cross while the program works on it.
-    #[inline(always)]
-    pub(super) fn prepare_answer(&mut self) {
-        let position = self.pair.producer.position();
-        if std::mem::replace(&mut self.answered_position, position) != position {
-            self.pair.producer.prefetch_next();
-        }
-    }
-
-    /// Gives the room of the frames taken back to the peer.
-    #[inline(always)]
-    pub(super) fn end_batch(&mut self) {
-        if self.pair.consumer.free() && self.pair.ringer.announce_room() {
+    /// Follows each time that room is freed.
+    #[inline]
+    pub(super) fn announce_room(&mut self) {
+        if self.pair.ringer.announce_room() {
             self.peer.wake();
         }
     }
 
+    /// An awaited frame has come. If the last one got a reply, this one will, and the reply's lines
+    /// can cross while the program works on it.
+    #[inline]
+    pub(super) fn prepare_reply(&mut self) {
+        let position = self.pair.producer.position();
+        if std::mem::replace(&mut self.replied_position, position) != position {
+            self.pair.producer.prefetch_next();
+        }
+    }
+
+    /// Gives the room of the frames taken back to the peer, and says whether there were any.
+    #[inline]
+    pub(super) fn end_batch(&mut self) -> bool {
+        let is_freed = self.pair.consumer.free();
+        if is_freed {
+            self.announce_room();
+        }
+        is_freed
+    }
+
+    pub(super) fn count_long_frame(&mut self, len: usize) {
+        self.bulk_bytes = self.bulk_bytes.saturating_add(len);
+        self.long_bytes = self.long_bytes.saturating_add(len as u32);
+    }
+
+    /// Long frames that lap the small ring between two housekeepings go on in the large one.
+    pub(super) fn enter_large_ring_if_fast(&mut self) {
+        if self.long_bytes as usize >= self.pair.producer.geometry().bytes()
+            && let Some(large) = &mut self.large
+        {
+            large.start_sending(&mut self.pair);
+        }
+    }
+
+    /// Short frames would only push the program's data out of the caches on their way round.
+    pub(super) fn leave_large_ring_if_slow(&mut self) {
+        const SLOW_BYTES: u32 = 64 * 1024;
+        if std::mem::take(&mut self.long_bytes) < SLOW_BYTES
+            && self.refused_len.is_none()
+            && let Some(large) = &mut self.large
+        {
+            large.stop_sending(&mut self.pair);
+        }
+    }
+
+    /// The consumer has stopped at something that is no frame.
+    pub(super) fn follow_marker(&mut self) -> Result<(), Corrupt> {
+        self.large.as_mut().ok_or(Corrupt)?.follow_marker(&mut self.pair)?;
+        self.announce_room();
+        Ok(())
+    }
+
     /// Whether the send that was refused is worth another try.
     pub(super) fn has_room(&mut self) -> Result<bool, Corrupt> {
-        self.pair.producer.has_ample_room(self.refused_len.unwrap_or(0))
+        self.pair.producer.has_ample_room(self.refused_len.unwrap_or(0) as usize)
     }
 
     /// Whether the core can be told anything more about this link.
     pub(super) fn is_live(&self) -> bool {
         !matches!(self.state, State::Down | State::Closed)
     }
+
+    /// Whether the core can be given its frames.
+    #[inline]
+    pub(super) fn is_up(&self) -> bool {
+        matches!(self.state, State::Hot | State::Cooling | State::Cold)
+    }
 }
 
-/// Indexed by the core's numbers. Those of other transports stay vacant.
+/// Indexed by the core's numbers, and as long as the highest so far. Other transports' stay vacant.
 pub(super) struct Links {
-    open: Box<[Option<Link>]>,
-    /// Sockets that have said hello, and wait for the answer.
-    connecting: Box<[Option<LocalSocket>]>,
+    open: Vec<Option<Link>>,
+    /// Sockets that have sent their hello, and wait for the reply.
+    connecting: Vec<Option<LocalSocket>>,
     count: usize,
-    /// No link has had this number or a higher one.
-    bound: usize,
+}
+
+fn entry<T>(table: &mut Vec<Option<T>>, link: LinkId) -> &mut Option<T> {
+    table.resize_with(table.len().max(link.index() + 1), || None);
+    &mut table[link.index()]
 }
 
 impl Links {
+    /// The room costs only address space until it is used, and spares a later pass a long copy.
     pub(super) fn new(capacity: usize) -> Self {
-        let (open, connecting) = ((0..capacity).map(|_| None), (0..capacity).map(|_| None));
-        Self { open: open.collect(), connecting: connecting.collect(), count: 0, bound: 0 }
+        Self { open: Vec::with_capacity(capacity), connecting: Vec::new(), count: 0 }
     }
 
+    /// No link has had this number or a higher one.
     pub(super) fn bound(&self) -> usize {
-        self.bound
+        self.open.len()
     }
 
     /// How many are open.
@@ -137,12 +197,12 @@ impl Links {
         self.count
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get(&self, link: LinkId) -> Option<&Link> {
         self.open.get(link.index())?.as_ref()
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn get_mut(&mut self, link: LinkId) -> Option<&mut Link> {
         self.open.get_mut(link.index())?.as_mut()
     }
@@ -152,15 +212,14 @@ impl Links {
     }
 
     pub(super) fn insert(&mut self, id: LinkId, link: Link) {
-        self.bound = self.bound.max(id.index() + 1);
-        self.count += usize::from(self.open[id.index()].replace(link).is_none());
+        self.count += usize::from(entry(&mut self.open, id).replace(link).is_none());
     }
 
-    pub(super) fn remove(&mut self, id: LinkId) {
-        self.count -= usize::from(self.open[id.index()].take().is_some());
+    pub(super) fn remove(&mut self, id: LinkId) -> Option<Link> {
+        self.open.get_mut(id.index())?.take().inspect(|_| self.count -= 1)
     }
 
     pub(super) fn connecting(&mut self, link: LinkId) -> &mut Option<LocalSocket> {
-        &mut self.connecting[link.index()]
+        entry(&mut self.connecting, link)
     }
 }

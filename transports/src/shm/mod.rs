@@ -7,9 +7,12 @@
 
 mod acceptor;
 mod address;
+mod background;
+mod budget;
 mod bulk;
 mod connection;
 mod handshake;
+mod large;
 mod link;
 mod pair;
 mod peer;
@@ -25,7 +28,7 @@ mod uncached;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 
-use spinwire_core::fifo::{Geometry, PushError};
+use spinwire_core::fifo::{Geometry, Producer, PushError, RingMemory};
 use spinwire_core::transport::{
     Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, Properties, Reach, Refusal,
     Revocation, Routes, Target, Token, Transport, Window,
@@ -34,21 +37,28 @@ use spinwire_core::{Access, Buffer, Error};
 use spinwire_linux::Epoll;
 
 use self::acceptor::{Acceptor, Incoming};
+use self::background::Background;
+use self::budget::Budget;
 use self::handshake::Handshake;
 use self::link::{Link, Links};
 use self::pair::MappedDoorbell;
-use self::polling::{CORRUPT, PollSet};
+use self::polling::{CORRUPT, PollSet, resident_list};
 use crate::common::{
     Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, TransportKind,
     system,
 };
 use crate::shareable::Allocator;
 
-/// Up to this length, two copies through the ring beat a rendezvous.
-const EAGER_BYTES: usize = 24 * 1024;
-/// More frames than this between two passes are a stream, whose slots are prefetched. For a lone
+/// Up to this length, a message that follows its header at once beats a rendezvous, if the ring
+/// holds it.
+const EAGER_BYTES: usize = 128 * 1024;
+/// Above this length, a copy between processes beats asking for frames.
+const COPY_FROM_BYTES: usize = 24 * 1024;
+/// More frames than this between two passes are a stream, whose lines are prefetched. For a lone
 /// message, that would cost the receiver a miss when it looks for the next.
 const BURST_FRAMES: u32 = 2;
+/// From this length on, a frame counts toward a link's use of its large rings.
+const LONG_BYTES: usize = 1024;
 /// Room for the events of all the staged reads that can finish in one pass.
 const STAGED_EVENTS: usize = 256;
 
@@ -58,6 +68,10 @@ pub(crate) struct Shm {
     doorbell: MappedDoorbell,
     /// Links that refused a send, or whose peer has left.
     waiting: Vec<LinkId>,
+    background: Background,
+    /// Whether a link may be waiting, or the background have a job.
+    has_chores: bool,
+    budget: Budget,
     events: EventQueue,
     acceptor: Acceptor,
     /// The connection that was last reported as incoming.
@@ -86,14 +100,41 @@ unsafe impl Send for Shm {}
 fn properties(geometry: Geometry) -> Properties {
     let mut properties = Properties::new("shm", geometry.max_body());
     properties.delivers_on_commit = true;
-    properties.eager_limit = EAGER_BYTES;
-    properties.expose_from = EAGER_BYTES + 1;
-    properties.share_copy_from = EAGER_BYTES;
+    properties.eager_limit = geometry.bytes().clamp(COPY_FROM_BYTES, EAGER_BYTES);
+    properties.expose_from = COPY_FROM_BYTES + 1;
+    properties.share_copy_from = COPY_FROM_BYTES;
     properties.shares_regions = true;
     properties
 }
 
 impl Shm {
+    /// Lets `act` find room for a body of `len` bytes, and sees to what follows if it finds none.
+    fn produce<R>(
+        &mut self,
+        id: LinkId,
+        len: usize,
+        act: impl FnOnce(&mut Producer<RingMemory<'static>>) -> Result<R, PushError>,
+    ) -> Result<R, Refusal> {
+        let link = self.links.get_mut(id).ok_or(Refusal::Link)?;
+        let is_long = len >= LONG_BYTES;
+        if is_long {
+            link.enter_large_ring_if_fast();
+        }
+        match act(&mut link.pair.producer) {
+            Ok(result) => {
+                if is_long {
+                    link.count_long_frame(len);
+                }
+                return Ok(result);
+            }
+            Err(PushError::Full) if link.refused_len.replace(len as u32).is_some() => {}
+            Err(PushError::Full) => self.wait_on(id),
+            Err(PushError::TooLong) => self.fail(id, Error::Invalid("a frame is too long")),
+            Err(PushError::Corrupt) => self.fail(id, CORRUPT),
+        }
+        Err(Refusal::Link)
+    }
+
     fn pump_if_needed(&mut self, link: LinkId) {
         if self.links.get(link).is_some_and(Link::needs_pumping) {
             self.wait_on(link);
@@ -106,33 +147,38 @@ impl FastMember for Shm {
         now_ns < self.active_until_ns
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_reserve(&mut self, link: LinkId, len: usize) -> Option<NonNull<u8>> {
-        self.links.get_mut(link)?.pair.producer.reserve_known(len)
+        self.links.get_mut(link).filter(|_| len < LONG_BYTES)?.pair.producer.reserve_known(len)
     }
 
-    #[inline(always)]
+    #[inline]
     unsafe fn try_commit(&mut self, link: LinkId, header: Header, len: usize) -> bool {
         let Some(link) = self.links.get_mut(link) else { return false };
         // SAFETY: the caller's promise.
         unsafe { link.pair.producer.commit(header, len) };
-        link.announce_frame();
+        after_frame(link, &mut self.burst);
         true
     }
 
-    #[inline(always)]
+    #[inline]
     fn try_send(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
         let Some(link) = self.links.get_mut(link) else { return false };
-        let sent = link.pair.producer.push_known(header, body);
+        let sent = body.len() < LONG_BYTES && link.pair.producer.push_known(header, body);
         if sent {
-            link.announce_frame();
-            self.burst = self.burst.wrapping_add(1);
-            if self.burst > BURST_FRAMES {
-                link.pair.producer.prefetch(body.len());
-            }
+            after_frame(link, &mut self.burst);
         }
         sent
     }
+}
+
+#[inline]
+fn after_frame(link: &mut Link, burst: &mut u32) {
+    *burst = burst.wrapping_add(1);
+    if *burst > BURST_FRAMES {
+        link.pair.producer.prefetch_stream();
+    }
+    link.announce_frame();
 }
 
 impl Member for Shm {
@@ -141,7 +187,8 @@ impl Member for Shm {
 
     fn open(settings: &Settings) -> Result<Self, Error> {
         let (doorbell, doorbell_file) = MappedDoorbell::create()?;
-        let handshake = Handshake::new(settings, doorbell_file)?;
+        let budget = Budget::new(settings);
+        let handshake = Handshake::new(settings, !budget.is_zero(), doorbell_file)?;
         let epoll = Epoll::new().map_err(system)?;
         let timeout_ns = settings.handshake_timeout.as_nanos().try_into().unwrap_or(u64::MAX);
         let mut acceptor = Acceptor::new(timeout_ns);
@@ -152,14 +199,14 @@ impl Member for Shm {
         if has_network && settings.ports.is_some() {
             acceptor.set_fallback(None);
         }
-        // Filled once, so that its pages are present.
-        let mut waiting = vec![LinkId(u32::MAX); settings.links];
-        waiting.clear();
         Ok(Self {
             links: Links::new(settings.links),
             poll_set: PollSet::new(settings.links),
             doorbell,
-            waiting,
+            waiting: resident_list(settings.links),
+            background: Background::default(),
+            has_chores: false,
+            budget,
             events: EventQueue::new(2 * settings.links + STAGED_EVENTS),
             acceptor,
             reported: None,
@@ -251,15 +298,21 @@ unsafe impl Transport for Shm {
     }
 
     fn reserve(&mut self, id: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
-        let link = self.links.get_mut(id).ok_or(Refusal::Link)?;
-        match link.pair.producer.reserve(len) {
-            Ok(room) => return Ok(room),
-            Err(PushError::Full) if link.refused_len.replace(len).is_some() => {}
-            Err(PushError::Full) => self.wait_on(id),
-            Err(PushError::TooLong) => self.fail(id, Error::Invalid("a frame is too long")),
-            Err(PushError::Corrupt) => self.fail(id, CORRUPT),
+        self.produce(id, len, |producer| producer.reserve(len))
+    }
+
+    fn send(
+        &mut self,
+        id: LinkId,
+        header: Header,
+        body: &[u8],
+        _more: bool,
+    ) -> Result<(), Refusal> {
+        self.produce(id, body.len(), |producer| producer.push(header, body))?;
+        if let Some(link) = self.links.get_mut(id) {
+            after_frame(link, &mut self.burst);
         }
-        Err(Refusal::Link)
+        Ok(())
     }
 
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, _more: bool) {
@@ -267,21 +320,31 @@ unsafe impl Transport for Shm {
         unsafe { self.try_commit(link, header, len) };
     }
 
-    #[inline(always)]
+    #[inline]
     fn poll(&mut self, now_ns: u64) {
         self.begin_pass(now_ns);
     }
 
-    #[inline(always)]
+    #[inline]
     fn receive(&mut self) -> Option<Arrival> {
         self.next_frame()
     }
 
+    #[inline]
+    fn receive_burst(
+        &mut self,
+        link: LinkId,
+        limit: usize,
+        take: impl FnMut(Header, &[u8]) -> bool,
+    ) -> usize {
+        self.take_burst(link, limit, take)
+    }
+
     /// Room is freed a batch at a time, by `receive`.
-    #[inline(always)]
+    #[inline]
     fn consume(&mut self, _link: LinkId) {}
 
-    #[inline(always)]
+    #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
         if self.events.len() | self.acceptor.incoming.len() == 0 { None } else { self.next_event() }
     }
@@ -290,6 +353,7 @@ unsafe impl Transport for Shm {
         self.acceptor.housekeep(&self.epoll, now_ns);
         self.cool_and_sweep(now_ns);
         self.park_full_rings();
+        self.review_large_rings(now_ns);
         self.reclaim_segments();
     }
 
@@ -381,9 +445,10 @@ unsafe impl Transport for Shm {
         self.links.get_mut(link)?.attach(window, len, access)
     }
 
-    fn detach(&mut self, link: LinkId, window: &Window) {
-        if let Some(link) = self.links.get_mut(link) {
+    fn detach(&mut self, id: LinkId, window: &Window) {
+        if let Some(link) = self.links.get_mut(id) {
             link.peer.imported.unpin(window.key[1]);
         }
+        self.unmap_withdrawn(id);
     }
 }

@@ -12,7 +12,6 @@ use spinwire_core::fifo::{
 };
 use spinwire_linux::{Mapping, MemoryFile};
 
-use super::staging::{self, Staging};
 use crate::common::{Claims, system};
 
 /// What one side of a pair shows the other. Its incoming ring follows it in memory.
@@ -21,26 +20,15 @@ pub(super) struct Side {
     pub(super) attention: Attention,
     /// Set once the kernel has refused this side a copy between processes.
     pub(super) cannot_copy: AtomicU32,
+    /// Set by a client whose link is busy, and cleared by the server.
+    pub(super) wants_large_rings: AtomicU32,
+    /// Set from this side's `close` to its `release`, while a handler may still be reading a frame.
+    pub(super) is_closing: AtomicU32,
     pub(super) claims: Claims,
 }
 
 fn side_bytes(geometry: Geometry) -> usize {
     (size_of::<Side>() + geometry.lines() * LINE_BYTES).next_multiple_of(align_of::<Side>())
-}
-
-/// What a pair's memory holds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Layout {
-    pub(super) geometry: Geometry,
-    /// Whether a ring for staged reads in each direction follows the two sides.
-    pub(super) staging: bool,
-}
-
-impl Layout {
-    pub(super) fn bytes(self) -> usize {
-        let staging_lines = if self.staging { staging::GEOMETRY.lines() } else { 0 };
-        2 * (side_bytes(self.geometry) + staging_lines * LINE_BYTES)
-    }
 }
 
 /// A mapped doorbell: this worker's, or a peer's.
@@ -71,46 +59,48 @@ impl Deref for MappedDoorbell {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
     Client,
     Server,
 }
 
-/// How a peer wants to be called.
+/// How a peer wants to hear of frames and of room.
 pub(super) struct Notification {
     pub(super) doorbell: MappedDoorbell,
-    pub(super) group: usize,
+    /// The peer's number for the link.
+    pub(super) link: u32,
     pub(super) may_sleep: bool,
 }
 
-/// One side's view of a pair. Each `'static` stands for the life of the mappings beside it, so
-/// these fields must not be moved out.
+/// One side's view of a pair. Each `'static` stands for the life of a mapping that the link owns.
 #[repr(C)]
 pub(super) struct Pair {
+    /// The ring in use. While that is a large one, the pair's own waits beside the large rings.
     pub(super) producer: Producer<RingMemory<'static>>,
     pub(super) ringer: Ringer<'static>,
     pub(super) consumer: Consumer<RingMemory<'static>>,
-    pub(super) staging: Option<Box<Staging>>,
     own: NonNull<Side>,
     theirs: NonNull<Side>,
-    _mappings: (Mapping, MappedDoorbell),
+    mapping: Mapping,
+    _doorbell: MappedDoorbell,
 }
 
 impl Pair {
-    pub(super) fn map(
-        file: &MemoryFile,
-        layout: Layout,
+    pub(super) fn bytes(geometry: Geometry) -> usize {
+        2 * side_bytes(geometry)
+    }
+
+    pub(super) fn new(
+        mapping: Mapping,
+        geometry: Geometry,
         role: Role,
         peer: Notification,
-    ) -> Result<Self, Error> {
-        if file.size() != layout.bytes() {
-            return Err(Error::Protocol("its rings have the wrong size"));
-        }
-        let (mapping, geometry) = (Mapping::shared(file).map_err(system)?, layout.geometry);
-        // SAFETY: the mapping holds what the layout says. It began as zeros, and
-        // any bytes are valid for a side's atomics. The two roles take opposite ends of each ring.
-        // Both mappings move into the value that holds the views, and mapped memory does not move.
+    ) -> Self {
+        assert_eq!(mapping.size(), Self::bytes(geometry), "the handshake checks the size");
+        // SAFETY: the mapping holds two sides and their rings. It began as zeros, and any bytes are
+        // valid for a side's atomics. The two roles take opposite ends of each ring. Both mappings
+        // move into the value that holds the views, and mapped memory does not move.
         unsafe {
             let first = mapping.start().cast::<Side>();
             let second = first.byte_add(side_bytes(geometry));
@@ -121,30 +111,16 @@ impl Pair {
             let ring = |side: NonNull<Side>| RingMemory::new(side.add(1).cast::<Line>(), geometry);
             let (doorbell, attention) =
                 (NonNull::from(&*peer.doorbell), &theirs.as_ref().attention);
-            let staging = layout.staging.then(|| {
-                let start = second.byte_add(side_bytes(geometry)).cast::<Line>();
-                let ring_to = |side| {
-                    let lines = usize::from(side == second) * staging::GEOMETRY.lines();
-                    RingMemory::new(start.add(lines), staging::GEOMETRY)
-                };
-                Box::new(Staging::new(ring_to(theirs), ring_to(own)))
-            });
-            Ok(Self {
-                staging,
+            Self {
                 producer: Producer::new(ring(theirs)),
-                ringer: Ringer::new(doorbell.as_ref(), attention, peer.group, peer.may_sleep),
+                ringer: Ringer::new(doorbell.as_ref(), attention, peer.link, peer.may_sleep),
                 consumer: Consumer::new(ring(own)),
                 own,
                 theirs,
-                _mappings: (mapping, peer.doorbell),
-            })
+                mapping,
+                _doorbell: peer.doorbell,
+            }
         }
-    }
-
-    /// Both sides, beside the staging rings.
-    pub(super) fn split(&mut self) -> (&Side, &Side, Option<&mut Staging>) {
-        // SAFETY: as in `own`.
-        unsafe { (self.own.as_ref(), self.theirs.as_ref(), self.staging.as_deref_mut()) }
     }
 
     pub(super) fn own(&self) -> &Side {
@@ -156,6 +132,10 @@ impl Pair {
         // SAFETY: as in `own`.
         unsafe { self.theirs.as_ref() }
     }
+
+    pub(super) fn into_mapping(self) -> Mapping {
+        self.mapping
+    }
 }
 
 #[cfg(test)]
@@ -165,11 +145,8 @@ mod tests {
 
     #[test]
     fn pair_fits_the_memory_that_the_manual_states() {
-        let kib = |slots, bytes, staging| {
-            Layout { geometry: geometry(slots, bytes).unwrap(), staging }.bytes().div_ceil(4096) * 4
-        };
-        assert_eq!([kib(512, 128 << 10, false), kib(512, 128 << 10, true)], [364, 2476]);
-        assert_eq!(kib(32, 8 << 10, false), 36);
+        let kib = |slots, bytes| Pair::bytes(geometry(slots, bytes).unwrap()).div_ceil(4096) * 4;
+        assert_eq!([kib(512, 128 << 10), kib(32, 8 << 10)], [332, 32]);
         assert!(geometry(8, 4 << 10).unwrap().max_body() >= 1024);
     }
 }

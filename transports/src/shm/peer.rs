@@ -7,6 +7,8 @@ use spinwire_core::transport::LinkId;
 use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, RemoteMemory, has_ended};
 
 use super::handshake::Process;
+use super::large::LargeRings;
+use super::pair::Role;
 use super::segments::{Exported, Imported};
 use super::token::Watched;
 use crate::common::{Exposures, system};
@@ -16,11 +18,18 @@ use crate::shareable::{Allocator, Segment};
 const WAKE: u64 = 0;
 const EXPORT: u64 = 1;
 const WITHDRAW: u64 = 2;
+const LARGE_RINGS: u64 = 3;
 
 /// More than a socket's buffer holds, so that one round reads all that were sent before it.
 const MESSAGES_PER_ROUND: usize = 512;
 
 pub(super) struct Peer {
+    /// This side's.
+    pub(super) role: Role,
+    /// Whether the link's large rings would include those for staging, if it can have any.
+    pub(super) large_rings_stage: Option<bool>,
+    /// What a server has made, and this side has yet to map.
+    pub(super) offered_large_rings: Option<MemoryFile>,
     socket: LocalSocket,
     pidfd: Option<OwnedFd>,
     /// `None` if copies between the processes are impossible from this side.
@@ -41,14 +50,19 @@ impl Peer {
     pub(super) fn watch(
         epoll: &Epoll,
         link: LinkId,
+        role: Role,
         socket: LocalSocket,
         process: Process,
+        large_rings_stage: Option<bool>,
     ) -> Result<Box<Self>, Error> {
         epoll.add(&socket, Watched::Socket(link).token(), Interest::IN).map_err(system)?;
         // Without a pidfd, the hang-up alone tells of death.
         let token = Watched::Process(link).token();
         let pidfd = process.pidfd.filter(|pidfd| epoll.add(pidfd, token, Interest::IN).is_ok());
         Ok(Box::new(Self {
+            role,
+            large_rings_stage,
+            offered_large_rings: None,
             socket,
             pidfd,
             memory: process.memory,
@@ -107,10 +121,18 @@ impl Peer {
             match (kind, file) {
                 (EXPORT, Some(file)) => self.imported.insert(id, address, &file),
                 (WITHDRAW, _) => self.imported.withdraw(id),
+                (LARGE_RINGS, Some(file)) if self.role == Role::Client => {
+                    let fits = Some(file.size()) == self.large_rings_stage.map(LargeRings::bytes);
+                    self.offered_large_rings = fits.then_some(file);
+                }
                 _ => {}
             }
         }
         true
+    }
+
+    pub(super) fn offer_large_rings(&self, file: &MemoryFile) -> bool {
+        send_control(&self.socket, [LARGE_RINGS, 0, 0], Some(file))
     }
 
     /// Passes a segment to the peer unless it has it already, and says whether it has it now.

@@ -3,11 +3,9 @@
 //! Rings that were active lately are hot, and are polled in each pass. An idle one cools for a
 //! housekeeping period, in which its sender learns to ring the doorbell, and then costs nothing.
 
-use std::hint::cold_path;
-
 use spinwire_core::Error;
 use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS};
-use spinwire_core::transport::{Arrival, LinkEvent, LinkId};
+use spinwire_core::transport::{Arrival, Header, LinkEvent, LinkId};
 
 use super::Shm;
 use super::link::{RoomWait, State};
@@ -37,23 +35,43 @@ pub(super) struct PollSet {
     idle_at_ns: u64,
     /// The worker is spinning with nothing to do, so a frame is probably alone and awaited.
     awaits: bool,
+    /// The last pass left the doorbell ringing.
+    has_deferred_doorbell: bool,
+}
+
+/// An empty list that can take `capacity` links without an allocation, and the first thousand
+/// without a page fault.
+pub(super) fn resident_list(capacity: usize) -> Vec<LinkId> {
+    let mut list = Vec::with_capacity(capacity);
+    list.resize(capacity.min(1024), LinkId(u32::MAX));
+    std::hint::black_box(&mut list).clear();
+    list
 }
 
 impl PollSet {
     pub(super) fn new(capacity: usize) -> Self {
-        // Filled once, so that its pages are present.
-        let mut hot = vec![LinkId(u32::MAX); capacity];
-        hot.clear();
-        Self { hot, cursor: 0, current: LinkId(u32::MAX), left: 0, idle_at_ns: BUSY, awaits: false }
+        Self {
+            hot: resident_list(capacity),
+            cursor: 0,
+            current: LinkId(u32::MAX),
+            left: 0,
+            idle_at_ns: BUSY,
+            awaits: false,
+            has_deferred_doorbell: false,
+        }
     }
 
-    #[inline(always)]
+    pub(super) fn links(&self) -> &[LinkId] {
+        &self.hot
+    }
+
+    #[inline]
     fn move_to(&mut self, cursor: usize) {
         self.cursor = if cursor < self.hot.len() { cursor } else { 0 };
         self.current = self.hot.get(self.cursor).copied().unwrap_or(LinkId(u32::MAX));
     }
 
-    #[inline(always)]
+    #[inline]
     fn advance(&mut self) {
         self.left -= 1;
         if self.hot.len() > 1 {
@@ -74,22 +92,22 @@ impl PollSet {
 }
 
 impl Shm {
-    #[inline(always)]
+    #[inline]
     pub(super) fn begin_pass(&mut self, now_ns: u64) {
-        if self.doorbell.is_rung() || !self.waiting.is_empty() {
-            self.attend();
+        if self.doorbell.is_rung() | self.has_chores {
+            self.do_chores();
         }
         self.burst = 0;
         self.poll_set.left = self.poll_set.hot.len();
         // The clock has a new reading in each pass, unless passes follow each other closely.
         self.poll_set.awaits = std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
         if self.poll_set.awaits && self.poll_set.left != 0 {
-            // A slot that is polled without a pause is snatched back while its sender writes it.
+            // A line that is polled without a pause is taken back while its sender writes it.
             std::hint::spin_loop();
         }
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn next_frame(&mut self) -> Option<Arrival> {
         while self.poll_set.left != 0 {
             let id = self.poll_set.current;
@@ -98,31 +116,91 @@ impl Shm {
                 Ok(Some(frame)) => {
                     self.poll_set.idle_at_ns = BUSY;
                     if self.poll_set.awaits {
-                        cold_path();
-                        link.prepare_answer();
+                        link.prepare_reply();
                         frame.prefetch();
-                        // A look at the next slot would cost a miss, so the next pass takes it.
+                        // A look at the next line could cost a miss, so the next pass takes it.
                         self.poll_set.left = 0;
                     }
                     let (header, len, body) = (frame.header, frame.len, Some(frame.body));
                     return Some(Arrival { link: id, header, len, body });
                 }
                 Ok(None) => {
-                    cold_path();
-                    link.end_batch();
+                    // A batch of an earlier pass has ended, which must not cost the ring this turn.
+                    if link.end_batch() && self.poll_set.idle_at_ns != BUSY {
+                        self.poll_set.left += 1;
+                    }
                     if self.poll_set.awaits {
-                        link.pair.producer.prefetch_payload();
+                        link.pair.consumer.read_ahead();
+                        link.pair.producer.prefetch_while_idle();
                     }
                     self.poll_set.advance();
                 }
-                Err(Corrupt) => self.fail(id, CORRUPT),
+                Err(Corrupt) => self.follow_marker(id),
             }
         }
         None
     }
 
+    /// It ends the link's turn, so that the frames behind wait in the ring for the program's next receives.
+    #[inline]
+    pub(super) fn take_burst(
+        &mut self,
+        id: LinkId,
+        limit: usize,
+        take: impl FnMut(Header, &[u8]) -> bool,
+    ) -> usize {
+        let Some(link) = self.links.get_mut(id).filter(|link| link.is_up()) else { return 0 };
+        let count = link.pair.consumer.take_burst(limit, take);
+        if self.poll_set.left != 0 && self.poll_set.current == id {
+            link.end_batch();
+            self.poll_set.advance();
+        } else if count != 0 {
+            link.announce_room();
+        }
+        count
+    }
+
+    #[cold]
     #[inline(never)]
-    fn attend(&mut self) {
+    fn follow_marker(&mut self, id: LinkId) {
+        match self.links.get_mut(id).map(|link| link.follow_marker()) {
+            Some(Ok(())) if self.events.is_empty() => self.events.push(LinkEvent::Worked),
+            // Or a peer that sent nothing but markers could make a pass endless.
+            Some(Ok(())) => self.poll_set.advance(),
+            _ => self.fail(id, CORRUPT),
+        }
+    }
+
+    #[inline(never)]
+    fn do_chores(&mut self) {
+        // The frame that rang goes first. Silencing the doorbell, and looking through the groups,
+        // take several misses, which can wait for one pass.
+        let may_defer = !std::mem::take(&mut self.poll_set.has_deferred_doorbell);
+        if may_defer && self.poll_last_rung() {
+            self.poll_set.has_deferred_doorbell = true;
+        } else {
+            self.check_unpolled_links();
+        }
+        if !self.background.is_idle() {
+            self.run_slice();
+        }
+        self.has_chores = !self.waiting.is_empty() || !self.background.is_idle();
+    }
+
+    /// Makes the ring that rang last the next to be polled, if it is cold.
+    fn poll_last_rung(&mut self) -> bool {
+        let Some(id) = self.doorbell.last_rung().map(LinkId) else { return false };
+        let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::Cold) else {
+            return false;
+        };
+        (link.state, link.bulk_bytes) = (State::Cooling, 0);
+        self.poll_set.hot.push(id);
+        self.poll_set.move_to(self.poll_set.hot.len() - 1);
+        true
+    }
+
+    /// Looks at the links whose group of the doorbell has rung, and at those that wait.
+    fn check_unpolled_links(&mut self) {
         if self.doorbell.is_rung() {
             let mut groups = 0u64;
             self.doorbell.answer(|group| groups |= 1 << group);
@@ -146,6 +224,7 @@ impl Shm {
     pub(super) fn wait_on(&mut self, id: LinkId) {
         if !self.waiting.contains(&id) {
             self.waiting.push(id);
+            self.has_chores = true;
         }
     }
 
@@ -242,6 +321,7 @@ impl Shm {
         {
             link.pair.own().attention.set_cold(false);
             if std::mem::replace(&mut link.state, State::Hot) == State::Cold {
+                link.bulk_bytes = 0;
                 self.poll_set.insert(id);
             }
         }
@@ -291,9 +371,10 @@ impl Shm {
             }
         }
         self.epoch = self.doorbell.arm(self.epoch);
-        self.attend();
+        self.check_unpolled_links();
         let is_empty = |&id| self.links.get(id).is_none_or(|link| link.pair.consumer.is_empty());
         self.poll_set.hot.iter().all(is_empty)
+            && self.background.is_idle()
             && self.events.is_empty()
             && self.acceptor.incoming.is_empty()
     }

@@ -42,7 +42,11 @@ impl Exported {
 
 /// The peer's segments that are mapped here. A window names one in the second word of its key.
 #[derive(Default)]
-pub(super) struct Imported(BTreeMap<u64, Import>);
+pub(super) struct Imported {
+    by_id: BTreeMap<u64, Import>,
+    /// Withdrawn, and waiting to be unmapped.
+    unused: Vec<Mapping>,
+}
 
 struct Import {
     /// Where the owner has the segment.
@@ -54,11 +58,12 @@ struct Import {
 
 impl Imported {
     pub(super) fn insert(&mut self, id: u64, address: u64, file: &MemoryFile) {
-        if self.0.len() < MAX_IMPORTED
-            && !self.0.contains_key(&id)
+        if self.by_id.len() + self.unused.len() < MAX_IMPORTED
+            && !self.by_id.contains_key(&id)
             && let Ok(mapping) = Mapping::shared(file)
         {
-            self.0.insert(id, Import { address, mapping, attached_regions: 0, withdrawn: false });
+            self.by_id
+                .insert(id, Import { address, mapping, attached_regions: 0, withdrawn: false });
         }
     }
 
@@ -75,16 +80,24 @@ impl Imported {
     }
 
     fn update(&mut self, id: u64, change: impl FnOnce(&mut Import)) {
-        let Some(import) = self.0.get_mut(&id) else { return };
+        let Some(import) = self.by_id.get_mut(&id) else { return };
         change(import);
         if import.withdrawn && import.attached_regions == 0 {
-            self.0.remove(&id);
+            self.unused.extend(self.by_id.remove(&id).map(|import| import.mapping));
         }
+    }
+
+    pub(super) fn pop_unused(&mut self) -> Option<Mapping> {
+        self.unused.pop()
+    }
+
+    pub(super) fn into_mappings(self) -> impl Iterator<Item = Mapping> {
+        self.by_id.into_values().map(|import| import.mapping).chain(self.unused)
     }
 
     /// Where `len` bytes, `offset` after the window's address, are mapped; if they all are.
     pub(super) fn find(&self, window: &Window, offset: u64, len: usize) -> Option<NonNull<u8>> {
-        let Import { address, mapping, .. } = self.0.get(&window.key[1])?;
+        let Import { address, mapping, .. } = self.by_id.get(&window.key[1])?;
         let at =
             locate(*address..address.checked_add(mapping.size() as u64)?, window, offset, len)?;
         // SAFETY: `locate` found the bytes inside a range as long as the mapping.

@@ -24,13 +24,11 @@ const PIECE_BYTES: usize = 16 * 1024;
 /// The most pieces staged in a pass.
 const PIECES_PER_PASS: usize = 4;
 /// How long the reader waits for a piece before it copies by itself.
-const PATIENCE_NS: u64 = 50_000;
+const TIMEOUT_NS: u64 = 50_000;
 /// A message that is longer than this would only push everything else out of the caches.
 const UNCACHED_FROM_BYTES: u64 = 4 << 20;
 
-/// Large enough that a piece has left the owner's private cache by the time it is read. A line
-/// comes about half as fast from another processor's cache as from the shared one.
-pub(super) const GEOMETRY: Geometry = match Geometry::new(READS, 1 << 20, PIECE_BYTES) {
+pub(super) const GEOMETRY: Geometry = match Geometry::new(1 << 20, PIECE_BYTES) {
     Ok(geometry) => geometry,
     Err(_) => unreachable!(),
 };
@@ -47,21 +45,21 @@ pub(super) struct Read {
 }
 
 /// What remains of one of the peer's reads.
-struct Order {
+struct PeerRead {
     window: Window,
     len: usize,
     serial: u32,
 }
 
-/// Each `'static` stands for the life of the pair's mapping.
+/// Each `'static` stands for the life of the large rings' mapping.
 pub(super) struct Staging {
     producer: Producer<RingMemory<'static>>,
     consumer: Consumer<RingMemory<'static>>,
     reads: Deque<Read, READS>,
-    orders: Deque<Order, READS>,
+    peer_reads: Deque<PeerRead, READS>,
     next_serial: u32,
     /// When a piece last came, or the oldest read was issued.
-    heard_ns: u64,
+    last_piece_ns: u64,
     /// Up to when the cost of the reads is recorded.
     counted_ns: u64,
     is_huge: bool,
@@ -74,9 +72,9 @@ impl Staging {
             producer: Producer::new(outgoing),
             consumer: Consumer::new(incoming),
             reads: Deque::new(),
-            orders: Deque::new(),
+            peer_reads: Deque::new(),
             next_serial: u32::MAX - 8,
-            heard_ns: 0,
+            last_piece_ns: 0,
             counted_ns: 0,
             is_huge: false,
             chooser: Chooser::new(),
@@ -88,12 +86,15 @@ impl Staging {
     }
 
     pub(super) fn is_serving(&self) -> bool {
-        !self.orders.is_empty()
+        !self.peer_reads.is_empty()
     }
 
     /// The serial number of each side's oldest read.
     pub(super) fn backlog(&self) -> [Option<u32>; 2] {
-        [self.reads.front().map(|read| read.serial), self.orders.front().map(|order| order.serial)]
+        [
+            self.reads.front().map(|read| read.serial),
+            self.peer_reads.front().map(|read| read.serial),
+        ]
     }
 
     /// The route for the next message.
@@ -114,8 +115,8 @@ impl Staging {
     ///
     /// # Safety
     ///
-    /// `destination` stays writable until the read finishes, or `pump` is called no more.
-    pub(super) unsafe fn ask(
+    /// `destination` stays writable until the read finishes, or `advance` is called no more.
+    pub(super) unsafe fn request_read(
         &mut self,
         window: &Window,
         offset: u64,
@@ -130,8 +131,8 @@ impl Staging {
             return false;
         }
         if self.reads.is_empty() {
-            self.heard_ns = monotonic_ns();
-            self.counted_ns = self.heard_ns;
+            self.last_piece_ns = monotonic_ns();
+            self.counted_ns = self.last_piece_ns;
         }
         self.next_serial = serial.wrapping_add(1);
         self.is_huge = offset >= UNCACHED_FROM_BYTES;
@@ -142,7 +143,7 @@ impl Staging {
     }
 
     /// One pass's worth of both sides' reads.
-    pub(super) fn pump(
+    pub(super) fn advance(
         &mut self,
         exposures: &Exposures,
         mut finished: impl FnMut(Token),
@@ -150,20 +151,20 @@ impl Staging {
         let mut bytes = 0;
         while let Some(frame) = self.consumer.take()? {
             match frame.len {
-                0 => self.note_order(frame.header),
-                _ => bytes += self.place(frame, &mut finished),
+                0 => self.queue_request(frame.header),
+                _ => bytes += self.copy_piece(frame, &mut finished),
             }
         }
         self.consumer.free();
         if bytes != 0 {
-            self.heard_ns = self.count(bytes);
+            self.last_piece_ns = self.count(bytes);
         }
         self.serve(exposures)
     }
 
     /// The oldest read, if the owner has been silent for too long.
     pub(super) fn overdue(&self) -> Option<&Read> {
-        self.reads.front().filter(|_| monotonic_ns() - self.heard_ns > PATIENCE_NS)
+        self.reads.front().filter(|_| monotonic_ns() - self.last_piece_ns > TIMEOUT_NS)
     }
 
     /// Ends the oldest read, whose rest was copied some other way.
@@ -182,14 +183,14 @@ impl Staging {
     }
 
     /// Copies a piece to its read, if that still wants it, and returns how many bytes that was.
-    fn place(&mut self, piece: Frame, finished: &mut impl FnMut(Token)) -> usize {
+    fn copy_piece(&mut self, piece: Frame, finished: &mut impl FnMut(Token)) -> usize {
         let Some(read) = self.reads.front_mut() else { return 0 };
         let address = read.window.address.wrapping_add(read.offset);
         if piece.header != Header([read.serial.into(), address, 0]) || piece.len > read.rest.len() {
             return 0;
         }
         let start = read.rest.cast::<u8>();
-        // SAFETY: the piece stays in the ring until it is freed, and the promise made to `ask`
+        // SAFETY: the piece stays in the ring until it is freed, and the promise made to `request_read`
         // covers the destination, which has room for it.
         unsafe {
             let from = slice::from_raw_parts(piece.body.as_ptr(), piece.len);
@@ -197,7 +198,7 @@ impl Staging {
             if self.is_huge {
                 copy_past_caches(from, to)
             } else {
-                to.copy_from_slice(from)
+                copy_in_parts(from, to)
             }
             read.rest =
                 NonNull::slice_from_raw_parts(start.add(piece.len), read.rest.len() - piece.len);
@@ -210,13 +211,13 @@ impl Staging {
         piece.len
     }
 
-    fn note_order(&mut self, Header([key, address, word]): Header) {
+    fn queue_request(&mut self, Header([key, address, word]): Header) {
         // The peer has no more reads than this queue holds, so it has given the oldest up.
-        if self.orders.is_full() {
-            self.orders.pop_front();
+        if self.peer_reads.is_full() {
+            self.peer_reads.pop_front();
         }
         let window = Window { address, key: [key, 0] };
-        let _ = self.orders.push_back(Order {
+        let _ = self.peer_reads.push_back(PeerRead {
             window,
             len: (word >> 32) as usize,
             serial: word as u32,
@@ -225,26 +226,34 @@ impl Staging {
 
     fn serve(&mut self, exposures: &Exposures) -> Result<(), Corrupt> {
         for _ in 0..PIECES_PER_PASS {
-            let Some(order) = self.orders.front_mut() else { break };
-            let len = order.len.min(PIECE_BYTES);
-            let Some(start) = exposures.find(&order.window, 0, len).filter(|_| len != 0) else {
-                self.orders.pop_front();
+            let Some(read) = self.peer_reads.front_mut() else { break };
+            let len = read.len.min(PIECE_BYTES);
+            let Some(start) = exposures.find(&read.window, 0, len).filter(|_| len != 0) else {
+                self.peer_reads.pop_front();
                 continue;
             };
             // SAFETY: the range is exposed, and so is valid.
             let piece = unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(start), len) };
-            match self.producer.push(Header([order.serial.into(), order.window.address, 0]), piece)
-            {
+            match self.producer.push(Header([read.serial.into(), read.window.address, 0]), piece) {
                 Ok(()) => {}
                 Err(PushError::Full) => break,
                 Err(_) => return Err(Corrupt),
             }
-            order.window.address += len as u64;
-            order.len -= len;
-            if order.len == 0 {
-                self.orders.pop_front();
+            read.window.address += len as u64;
+            read.len -= len;
+            if read.len == 0 {
+                self.peer_reads.pop_front();
             }
         }
         Ok(())
+    }
+}
+
+/// From just above 2 KiB, glibc copies by a string instruction, which waits longer than its vector
+/// loop does for lines that another processor has.
+fn copy_in_parts(from: &[u8], to: &mut [u8]) {
+    let part_bytes = std::hint::black_box(2048);
+    for (from, to) in from.chunks(part_bytes).zip(to.chunks_mut(part_bytes)) {
+        to.copy_from_slice(from);
     }
 }

@@ -17,6 +17,7 @@ struct End {
     shm: Shm,
     target: Target<Name>,
     accepted: u32,
+    now_ns: u64,
     events: Vec<LinkEvent>,
     frames: Vec<(LinkId, Vec<u8>)>,
 }
@@ -26,11 +27,17 @@ impl End {
         Self::with(true)
     }
 
+    /// One that may sleep has the smallest rings, and one that spins the default ones.
     fn with(may_sleep: bool) -> Self {
         let id = WorkerId::new(u64::from_ne_bytes(random_bytes().unwrap()));
-        let settings = Settings { may_sleep, ring_slots: 8, ..Settings::new(id, 70) };
+        let settings = match may_sleep {
+            true => {
+                Settings { may_sleep, ring_slots: 8, ring_bytes: 4096, ..Settings::new(id, 70) }
+            }
+            false => Settings { large_rings: 1, ..Settings::new(id, 70) },
+        };
         let (shm, target) = (Shm::open(&settings).unwrap(), Target::Worker(id, Routes::NONE));
-        Self { shm, target, accepted: 0, events: Vec::new(), frames: Vec::new() }
+        Self { shm, target, accepted: 0, now_ns: 0, events: Vec::new(), frames: Vec::new() }
     }
 
     fn pass(&mut self) {
@@ -46,7 +53,7 @@ impl End {
             if let LinkEvent::Incoming { .. } = event {
                 self.shm.accept(Some(LinkId(self.accepted)));
                 self.accepted += 1;
-            } else {
+            } else if event != LinkEvent::Worked {
                 self.events.push(event);
             }
         }
@@ -54,8 +61,11 @@ impl End {
 
     fn step(&mut self) {
         self.shm.serve_descriptor(0);
-        self.shm.housekeep(0);
+        self.shm.housekeep(self.now_ns);
         self.pass();
+        while !self.shm.background.is_idle() {
+            self.pass();
+        }
     }
 
     fn step_until(&mut self, done: impl Fn(&Self) -> bool) {
@@ -169,6 +179,110 @@ fn client_of_version_1_is_sent_to_the_network_or_told_the_version() {
 }
 
 #[test]
+fn ring_that_rang_first_is_heard_although_another_rang_after_it() {
+    let (mut client, mut server) = connected(8);
+    (0..3).for_each(|_| server.step());
+    for link in [2, 5] {
+        client.send(LinkId(link), b"ring").unwrap();
+    }
+    (0..2).for_each(|_| server.pass());
+    assert_eq!(Vec::from_iter(server.frames.iter().map(|(link, _)| link.0)), [5, 2]);
+    assert!(!server.shm.doorbell.is_rung());
+}
+
+impl End {
+    /// The size of the ring into which a link sends, and whether the link has large rings.
+    fn rings(&self, link: LinkId) -> (usize, bool) {
+        let link = self.shm.links.get(link).unwrap();
+        (link.pair.producer.geometry().bytes() >> 10, link.large.is_some())
+    }
+
+    /// Sends `count` numbered frames of each length in turn, and checks that `other` gets them so.
+    fn stream(&mut self, other: &mut Self, link: LinkId, lens: &[usize], count: usize) {
+        let bodies = || (0..count).map(|at| vec![at as u8; lens[at % lens.len()]]);
+        for body in bodies() {
+            while self.send(link, &body).is_err() {
+                other.pass();
+                self.pass();
+            }
+        }
+        while other.frames.len() < count {
+            other.pass();
+        }
+        assert!(other.frames.drain(..).eq(bodies().map(|body| (link, body))));
+    }
+}
+
+#[test]
+fn stream_of_long_frames_moves_to_the_large_ring_and_back_in_order() {
+    let (mut client, mut server) = join(End::with(false), End::with(false), 1);
+    for _ in 0..3 {
+        client.stream(&mut server, LINK, &[8, 100], 5000);
+        assert_eq!(client.rings(LINK), (160, true));
+        client.stream(&mut server, LINK, &[8, 5000, 16_000], 1000);
+        assert_eq!(client.rings(LINK), (2048, true));
+        (0..2).for_each(|_| client.step());
+    }
+}
+
+#[test]
+fn busy_link_gets_the_large_rings_of_an_idle_one_whichever_side_sends() {
+    let (mut client, mut server) = join(End::with(false), End::with(false), 2);
+    for (busy, idle, client_sends) in [(LinkId(1), LINK, true), (LINK, LinkId(1), false)] {
+        assert!(!client.rings(busy).1 && !server.rings(busy).1);
+        let (sender, receiver) =
+            if client_sends { (&mut client, &mut server) } else { (&mut server, &mut client) };
+        for _ in 0..6 {
+            for end in [&mut *sender, &mut *receiver] {
+                end.step();
+                end.now_ns += 50_000_000;
+                end.step();
+            }
+            sender.stream(receiver, busy, &[16_000], 600);
+        }
+        assert_eq!((sender.rings(busy), receiver.rings(busy).1), ((2048, true), true));
+        assert!(!sender.rings(idle).1 && !receiver.rings(idle).1);
+    }
+}
+
+#[test]
+fn memory_is_mapped_and_unmapped_in_slices_and_nobody_sleeps_meanwhile() {
+    let (mut client, mut server) = (End::with(false), End::with(false));
+    let run_jobs = |end: &mut End| {
+        assert!(!end.shm.background.is_idle() && !end.shm.prepare_sleep());
+        (1..).find(|_| {
+            end.pass();
+            end.shm.background.is_idle()
+        })
+    };
+    client.shm.connect(LINK, &server.target, 0).unwrap();
+    server.shm.serve_descriptor(0);
+    server.pass();
+    assert!(run_jobs(&mut server) > Some(2));
+    client.step();
+    drop(client);
+    server.step_until(|server| !server.events.is_empty());
+    server.shm.close(LINK);
+    assert!(server.shm.release(LINK));
+    assert!(run_jobs(&mut server) > Some(2));
+}
+
+#[test]
+fn frame_that_is_being_read_survives_the_release_of_the_other_side() {
+    let (mut client, mut server) = connected(1);
+    client.send(LINK, b"still here").unwrap();
+    server.shm.poll(0);
+    let body = server.shm.receive().unwrap().body.unwrap();
+    server.shm.close(LINK);
+    client.step_until(|client| !client.events.is_empty());
+    client.shm.close(LINK);
+    assert!(client.shm.release(LINK));
+    client.step();
+    // SAFETY: the frame is not consumed.
+    assert_eq!(unsafe { slice::from_raw_parts(body.as_ptr(), 10) }, b"still here");
+}
+
+#[test]
 fn sweep_delivers_what_the_doorbell_missed() {
     let (mut client, mut server) = connected(8);
     (0..3).for_each(|_| server.step());
@@ -188,14 +302,14 @@ fn sleeper_is_woken_by_a_frame_and_by_room_and_by_nothing_else() {
     server.shm.disarm();
 
     assert!(client.shm.arm() && !client.is_woken());
-    server.step_until(|server| server.frames.len() == 6);
+    server.step_until(|server| server.frames.len() >= 50);
     assert!(client.is_woken());
     client.shm.disarm();
     client.step();
     assert_eq!(client.events, [LinkEvent::Writable(LINK)]);
 
     assert!(client.shm.arm());
-    server.step_until(|server| server.frames.len() == 8);
+    server.step_until(|server| server.frames.len() == 71);
     assert!(!client.is_woken());
 }
 

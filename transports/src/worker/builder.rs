@@ -83,11 +83,14 @@ impl Builder {
         greeting_timeout: Duration => config.greeting_timeout;
         /// What each peer learns of this worker at wireup. Default: nothing.
         private_data: PrivateData => config.private_data;
-        /// Frames in each direction of a shared-memory link: a power of two. A link gets the
-        /// smaller of its two sides' sizes.
+        /// Each direction of a shared-memory link has a cache line for each of these, besides
+        /// `ring_bytes`: a power of two. A link gets the smaller of its two sides' sizes.
         ring_slots: usize => settings.ring_slots;
-        /// Bytes for longer bodies in each direction of a shared-memory link: a power of two.
+        /// Bytes in each direction of a shared-memory link: a power of two.
         ring_bytes: usize => settings.ring_bytes;
+        /// How many shared-memory links may have large rings, which take 6 MiB and speed long
+        /// messages up. None has if `ring_bytes` is below its default. Default: 2.
+        large_rings: usize => settings.large_rings;
         /// Whether processes of other users may share memory with this one. Default: no.
         other_users: bool => settings.other_users;
         /// How often quiet sockets are polled while shared-memory links are active. Default: 100 µs.

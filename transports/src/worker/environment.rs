@@ -45,6 +45,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     transports: transports,
     ring_slots: size,
     ring_bytes: size,
+    large_rings: size,
     other_users: switch,
     port_range as port: optional(ports),
     interfaces: interfaces,

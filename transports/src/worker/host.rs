@@ -12,7 +12,8 @@ use std::{process, slice};
 use spinwire_core::transport::Transport;
 use spinwire_core::{Config, Error, Host, Memory, Trace};
 use spinwire_linux::{
-    Epoll, EventFd, Interest, Mapping, TimerFd, coarse_time, monotonic_ns, wait_readable,
+    Epoll, EventFd, GradualPrivate, Interest, Mapping, TimerFd, coarse_time, monotonic_ns,
+    wait_readable,
 };
 
 use super::ownership::{Outcome, Ownership};
@@ -34,6 +35,8 @@ struct Alarm {
 
 struct Linux {
     mappings: Vec<Mapping>,
+    /// The next of them.
+    prepared: Option<GradualPrivate>,
     waker: Waker,
     alarm: Option<Alarm>,
     trace: Option<TraceHook>,
@@ -48,8 +51,17 @@ impl Host for Linux {
         coarse_time()
     }
 
+    fn prepare_memory(&mut self, bytes: usize) {
+        match &mut self.prepared {
+            Some(prepared) if prepared.size() == bytes => prepared.step(),
+            prepared => *prepared = GradualPrivate::new(bytes).ok(),
+        }
+    }
+
     fn more_memory(&mut self, bytes: usize) -> Result<Memory, Error> {
-        let mapping = Mapping::private(bytes).map_err(system)?;
+        let prepared = self.prepared.take_if(|prepared| prepared.size() == bytes);
+        let mapping = prepared.map_or_else(|| Mapping::private(bytes), GradualPrivate::finish);
+        let mapping = mapping.map_err(system)?;
         let start = mapping.start().cast().as_ptr();
         self.mappings.push(mapping);
         // SAFETY: the mapping is new, and stays until `Hosted` has dropped the core, its only user.
@@ -136,7 +148,8 @@ impl<T: Transport> Hosted<T> {
         let (ownership, owner) = (Ownership::new()?, process::id().into());
         let waker = Waker(Arc::new(WakerState { signal: Default::default(), event, owner }));
         let descriptor = alarm.as_ref().map(|alarm| Arc::clone(&alarm.descriptor));
-        let mut linux = Linux { mappings: Vec::new(), waker: waker.clone(), alarm, trace };
+        let mut linux =
+            Linux { mappings: Vec::new(), prepared: None, waker: waker.clone(), alarm, trace };
         let memory = linux.more_memory(config.limits.bytes::<T>())?;
         let host = HostBox(NonNull::from(Box::leak(Box::new(linux))));
         // SAFETY: only the core uses the host until `host` is dropped, which happens after the core.

@@ -4,74 +4,145 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::*;
+use crate::types::Header;
 
 const MAX_BODY: usize = 200;
 
 fn geometry() -> Geometry {
-    Geometry::new(8, 512, MAX_BODY).unwrap()
+    Geometry::new(Geometry::smallest_bytes(MAX_BODY), MAX_BODY).unwrap()
 }
 
 fn config() -> ProptestConfig {
     ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() }
 }
 
+/// Memory, and both sides of a ring in it, which a test may damage.
+struct Fixture {
+    producer: Producer<RingMemory<'static>>,
+    consumer: Consumer<RingMemory<'static>>,
+    words: NonNull<u32>,
+    _memory: Vec<Line>,
+}
+
+impl Fixture {
+    fn new() -> Self {
+        let mut memory = vec![Line::ZERO; geometry().lines()];
+        let start = NonNull::new(memory.as_mut_ptr()).unwrap();
+        // SAFETY: the lines are zero, and stay beside both views.
+        let view = || unsafe { RingMemory::new(start, geometry()) };
+        let (producer, consumer) = (Producer::new(view()), Consumer::new(view()));
+        Self { producer, consumer, words: start.cast(), _memory: memory }
+    }
+
+    /// The limit is in line 0, and the first frame in line 2.
+    fn overwrite(&mut self, line: usize, word: u32) {
+        // SAFETY: the line is in the memory, and this thread is both sides.
+        unsafe { self.words.byte_add(line * LINE_BYTES).write(word) };
+    }
+
+    fn pop(&mut self) -> Option<(Header, Vec<u8>)> {
+        self.consumer.pop_with(|header, body| (header, body.to_vec())).unwrap()
+    }
+}
+
 proptest! {
     #![proptest_config(config())]
 
     #[test]
-    fn frames_arrive_whole_and_in_order_whatever_was_reserved(
-        steps in prop::collection::vec((any::<bool>(), 0..=MAX_BODY, 0..=MAX_BODY), 0..200),
+    fn frames_arrive_whole_and_in_order_however_they_are_made_and_taken(
+        steps in prop::collection::vec((0..5, 0..=MAX_BODY, 0..=MAX_BODY), 0..200),
     ) {
-        let mut memory = vec![Line::ZERO; geometry().lines()];
-        let (mut producer, mut consumer) = ring(&mut memory, geometry()).unwrap();
-        let mut model = VecDeque::new();
-        for (step, (pushes, reserved, used)) in steps.into_iter().enumerate() {
-            if !pushes {
-                let frame = consumer.pop_with(|header, body| (header, body.to_vec()));
-                prop_assert_eq!(frame, Ok(model.pop_front()));
-            } else if let Ok(room) = producer.reserve(reserved) {
-                let header = Header([step as u64, 1, u64::MAX]);
-                let body: Vec<u8> = (0..used.min(reserved)).map(|at| (at + step) as u8).collect();
-                // SAFETY: the body is no longer than the room.
-                unsafe {
-                    room.write_bytes(0xee, reserved);
-                    room.as_ptr().copy_from(body.as_ptr(), body.len());
-                    producer.commit(header, body.len());
+        let (mut ring, mut model) = (Fixture::new(), VecDeque::new());
+        for (step, (action, reserved, used)) in steps.into_iter().enumerate() {
+            let header = Header([1 << (step % 64), step as u64, (step % 3 / 2) as u64]);
+            let body: Vec<u8> = (0..used.min(reserved)).map(|at| (at + step) as u8).collect();
+            let pushed = match action {
+                0 => {
+                    prop_assert_eq!(ring.pop(), model.pop_front());
+                    continue;
                 }
+                1 => {
+                    let mut accepted = 0;
+                    let count = ring.consumer.take_burst(reserved % 4, |header, body| {
+                        assert_eq!(Some(&(header, body.to_vec())), model.front());
+                        accepted += 1;
+                        accepted <= used % 4 && model.pop_front().is_some()
+                    });
+                    prop_assert_eq!(count, accepted.min(used % 4));
+                    ring.consumer.free();
+                    continue;
+                }
+                2 => ring.producer.reserve(reserved).map(|room| {
+                    // SAFETY: the body is no longer than the room.
+                    unsafe {
+                        room.write_bytes(0xff, reserved);
+                        room.as_ptr().copy_from(body.as_ptr(), body.len());
+                        ring.producer.commit(header, body.len());
+                    }
+                }),
+                _ => ring.producer.push(header, &body),
+            };
+            if pushed.is_ok() {
                 model.push_back((header, body));
-            } else {
-                prop_assert!(!model.is_empty(), "an empty ring refused a frame");
+            } else if model.is_empty() {
+                ring.consumer.free();
+                prop_assert_eq!(ring.producer.has_ample_room(reserved), Ok(true));
             }
         }
     }
 }
 
 #[test]
-fn ring_holds_exactly_its_slots_on_each_lap() {
-    let mut memory = vec![Line::ZERO; geometry().lines()];
-    let (mut producer, mut consumer) = ring(&mut memory, geometry()).unwrap();
-    for _ in 0..3 {
-        (0..8).for_each(|_| producer.push(Header::default(), b"x").unwrap());
-        assert_eq!(producer.push(Header::default(), b""), Err(PushError::Full));
-        assert_eq!(core::iter::from_fn(|| consumer.pop_with(|_, _| ()).unwrap()).count(), 8);
+fn old_body_never_passes_for_a_mark() {
+    let mut ring = Fixture::new();
+    for round in 0..30_000 {
+        // Each word is the mark of an empty frame of one of the laps that come next.
+        let laps = ring.producer.position().wrapping_add(geometry().bytes) / geometry().bytes;
+        let forged = (laps + round % 2).wrapping_mul(NEXT_LAP).to_ne_bytes();
+        let body = forged.repeat([0, 50, 13, 0, 30, 0, 0][round as usize % 7]);
+        ring.producer.push(Header([1, 2, 0]), &body).unwrap();
+        assert_eq!([ring.pop(), ring.pop()], [Some((Header([1, 2, 0]), body)), None]);
     }
-    assert_eq!(producer.reserve(MAX_BODY + 1), Err(PushError::TooLong));
-    assert_eq!(producer.reserve(usize::MAX), Err(PushError::TooLong));
+}
+
+#[test]
+fn short_header_leaves_48_bytes_of_its_line_and_a_full_one_32() {
+    let mut ring = Fixture::new();
+    let (short, full) = (Header([u32::MAX.into(), u64::MAX, 0]), Header([1 << 32, 0, 0]));
+    for (header, len, lines) in [(short, 48, 1), (short, 49, 2), (full, 32, 1), (full, 33, 2)] {
+        let before = ring.producer.position();
+        ring.producer.push(header, &[7; 49][..len]).unwrap();
+        assert_eq!(ring.producer.position().wrapping_sub(before), lines * 64);
+    }
+    assert_eq!(ring.producer.reserve(MAX_BODY + 1), Err(PushError::TooLong));
+    assert_eq!(ring.producer.reserve(usize::MAX), Err(PushError::TooLong));
+}
+
+#[test]
+fn marker_keeps_its_place_among_the_frames() {
+    let mut ring = Fixture::new();
+    for _ in 0..20 {
+        ring.producer.push(Header::default(), b"before").unwrap();
+        ring.producer.push_marker().unwrap();
+        assert!(!ring.consumer.take_marker());
+        assert_eq!(ring.consumer.take_burst(9, |_, _| true), 1);
+        ring.consumer.free();
+        assert_eq!(ring.consumer.take().map(drop), Err(Corrupt));
+        assert!(ring.consumer.take_marker() && ring.consumer.free() && ring.consumer.is_empty());
+    }
 }
 
 #[test]
 fn garbage_from_the_other_side_is_an_error() {
-    let mut memory = vec![Line::ZERO; geometry().lines()];
-    let (mut producer, mut consumer) = ring(&mut memory, geometry()).unwrap();
-    let first = consumer.position();
-    (0..8).for_each(|_| producer.push(Header::default(), b"x").unwrap());
-    for len in [MAX_BODY as u32 + 1, u32::MAX] {
-        // SAFETY: this thread is both sides.
-        unsafe { (*producer.storage.slot(first).as_ptr()).len = len };
-        assert_eq!(consumer.take().map(|_| ()), Err(Corrupt));
+    let (mut ring, lap) = (Fixture::new(), NEXT_LAP.wrapping_neg());
+    for mark in [2 * (MAX_BODY as u32 + 1), WRAP, MARKER - 1] {
+        ring.overwrite(2, lap | mark);
+        assert_eq!(ring.consumer.take().map(drop), Err(Corrupt));
+        assert_eq!(ring.consumer.take_burst(9, |_, _| true), 0);
     }
-    for limits in [[9, 0], [u32::MAX, 0], [1, 64]] {
-        consumer.storage.limits().iter().zip(limits).for_each(|(word, to)| word.store(to, Release));
-        assert_eq!(producer.reserve(1), Err(PushError::Corrupt));
+    while ring.producer.push(Header::default(), b"x").is_ok() {}
+    for limit in [geometry().bytes + 64, 1 << 31] {
+        ring.overwrite(0, limit);
+        assert_eq!(ring.producer.reserve(1), Err(PushError::Corrupt));
     }
 }

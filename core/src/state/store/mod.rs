@@ -77,17 +77,25 @@ impl Store {
         if records.max(blocks) > MAX_ENTRIES {
             return Err(Error::Exhausted(Resource::Message));
         }
-        if records > self.records.capacity() || blocks > self.blocks.capacity() {
-            // The pool rounds its growth up, and the index must know every entry that it can give.
-            let indexed = self.records.capacity_after(records);
-            let bytes = self.records.growth_bytes(records) + self.blocks.growth_bytes(blocks);
-            let arena = &mut more_memory(bytes + self.unexpected.growth_bytes(indexed))?;
+        if let Some(bytes) = self.bytes_to_reserve(share) {
+            let (indexed, arena) = (self.records.capacity_after(records), &mut more_memory(bytes)?);
             self.records.grow_to(arena, records);
             self.blocks.grow_to(arena, blocks);
             self.unexpected.grow_to(arena, indexed);
         }
         self.reserved = reserved;
         Ok(())
+    }
+
+    /// The memory that [`Store::reserve`] would ask for, if any.
+    pub fn bytes_to_reserve(&self, share: Credit) -> Option<usize> {
+        let reserved = self.reserved.plus(share);
+        let (records, blocks) = (reserved.messages as usize, reserved.blocks as usize);
+        (records > self.records.capacity() || blocks > self.blocks.capacity()).then(|| {
+            // The pool rounds its growth up, and the index must know every entry that it can give.
+            let index_bytes = self.unexpected.growth_bytes(self.records.capacity_after(records));
+            self.records.growth_bytes(records) + self.blocks.growth_bytes(blocks) + index_bytes
+        })
     }
 
     pub fn unreserve(&mut self, share: Credit) {

@@ -1,0 +1,284 @@
+//! The writing side of a ring.
+
+use core::hint::cold_path;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::{
+    Corrupt, Cursor, FULL, FULL_PREFIX_BYTES, MARKER, NEXT_LAP, PREFETCH_BYTES, SHORT_PREFIX_BYTES,
+    WRAP, frame_bytes,
+};
+use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
+use crate::memory::{copy_bytes, prefetch_for_read, prefetch_for_write};
+use crate::types::Header;
+
+/// How far ahead a stream prefetches: enough to hide a miss between distant processors.
+const STREAM_LEAD_BYTES: usize = 24 * LINE_BYTES;
+
+/// Why a frame was not taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PushError {
+    /// There is no room until the consumer frees some.
+    Full,
+    /// The body exceeds [`Geometry::max_body`].
+    TooLong,
+    /// The consumer's limit makes no sense.
+    Corrupt,
+}
+
+/// The writing side of a ring.
+#[derive(Debug)]
+pub struct Producer<S> {
+    storage: S,
+    next: Cursor,
+    /// The offset up to which this lap is known to be free. It is renewed only when it is reached.
+    free_end: usize,
+    /// The size of the last frame.
+    last_bytes: u32,
+    /// The offset up to which an idle producer has prefetched.
+    prefetched_end: u32,
+}
+
+impl<S: Storage> Producer<S> {
+    /// The writing side of an empty ring.
+    pub fn new(storage: S) -> Self {
+        let (next, free_end) = (Cursor::start(storage.geometry()), storage.geometry().bytes());
+        Self { storage, next, free_end, last_bytes: 0, prefetched_end: 0 }
+    }
+
+    /// The ring's dimensions.
+    #[inline]
+    pub fn geometry(&self) -> Geometry {
+        self.storage.geometry()
+    }
+
+    /// A number that changes with each frame published.
+    #[inline]
+    pub fn position(&self) -> u32 {
+        self.next.position()
+    }
+
+    /// Copies a frame in.
+    pub fn push(&mut self, header: Header, body: &[u8]) -> Result<(), PushError> {
+        if !self.push_known(header, body) {
+            self.make_room(body.len())?;
+            let is_pushed = self.push_known(header, body);
+            debug_assert!(is_pushed);
+        }
+        Ok(())
+    }
+
+    /// As [`Producer::push`], but only into room that is known to be free.
+    #[inline]
+    pub fn push_known(&mut self, header: Header, body: &[u8]) -> bool {
+        let Header([first, _, third]) = header;
+        let prefix = if first >> 32 | third == 0 { SHORT_PREFIX_BYTES } else { FULL_PREFIX_BYTES };
+        let Some(frame) = self.known_room(prefix, body.len()) else { return false };
+        // SAFETY: the room was just found for this prefix and length.
+        unsafe {
+            copy_first_line_last(body, frame.add(prefix));
+            self.publish(frame, header, prefix, body.len());
+        }
+        true
+    }
+
+    /// Finds 8-byte aligned room for the next frame's body. It need not be committed.
+    #[inline]
+    pub fn reserve(&mut self, len: usize) -> Result<NonNull<u8>, PushError> {
+        if let Some(room) = self.reserve_known(len) {
+            return Ok(room);
+        }
+        self.make_room(len)?;
+        self.reserve_known(len).ok_or(PushError::Full)
+    }
+
+    /// As [`Producer::reserve`], but only in room that is known to be free.
+    #[inline]
+    pub fn reserve_known(&mut self, len: usize) -> Option<NonNull<u8>> {
+        // SAFETY: the room includes the prefix.
+        self.known_room(FULL_PREFIX_BYTES, len).map(|frame| unsafe { frame.add(FULL_PREFIX_BYTES) })
+    }
+
+    /// Publishes a frame whose body is the first `len` bytes of the reserved room.
+    ///
+    /// # Safety
+    ///
+    /// The call before this one reserved at least `len` bytes.
+    #[inline]
+    pub unsafe fn commit(&mut self, header: Header, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe {
+            let frame = self.storage.lines(self.next.offset, LINE_BYTES);
+            self.publish(frame, header, FULL_PREFIX_BYTES, len);
+        }
+    }
+
+    /// Publishes a marker, which the consumer finds with [`take_marker`](super::Consumer::take_marker).
+    pub fn push_marker(&mut self) -> Result<(), PushError> {
+        self.reserve(0)?;
+        // SAFETY: a line was just reserved.
+        unsafe { self.advance(MARKER, LINE_BYTES) };
+        Ok(())
+    }
+
+    /// The next frame's lines. The line after them must be free too, for the next mark.
+    #[inline]
+    fn known_room(&self, prefix: usize, len: usize) -> Option<NonNull<u8>> {
+        if len > self.geometry().max_body() {
+            return None;
+        }
+        let bytes = frame_bytes(prefix, len);
+        // SAFETY: `free_end` is never past the end of the ring.
+        (self.next.offset + bytes < self.free_end)
+            .then(|| unsafe { self.storage.lines(self.next.offset, bytes) })
+    }
+
+    /// # Safety
+    ///
+    /// `frame` is the known room for this prefix and length, and holds the body.
+    #[inline]
+    unsafe fn publish(&mut self, frame: NonNull<u8>, header: Header, prefix: usize, len: usize) {
+        let (Header([first, second, third]), mut mark) = (header, 2 * len as u32);
+        // SAFETY: the consumer has freed the lines, and reads only the mark until that changes.
+        unsafe {
+            frame.add(4).cast().write(first as u32);
+            frame.add(8).cast().write(second);
+            if prefix == FULL_PREFIX_BYTES {
+                frame.add(16).cast().write((first >> 32) as u32);
+                frame.add(24).cast().write(third);
+                mark |= FULL;
+            }
+            self.advance(mark, frame_bytes(prefix, len));
+        }
+    }
+
+    /// # Safety
+    ///
+    /// The next `bytes`, and the line after them, are free.
+    #[inline]
+    unsafe fn advance(&mut self, mark: u32, bytes: usize) {
+        let Cursor { offset, lap, .. } = self.next;
+        (self.next.offset, self.last_bytes) = (offset + bytes, bytes as u32);
+        // SAFETY: the caller's promise.
+        let (own, following) =
+            unsafe { (self.storage.mark(offset), self.storage.mark(offset + bytes)) };
+        // A store each time would take that line from a consumer that is about to poll it.
+        if following.load(Relaxed) ^ lap < NEXT_LAP {
+            cold_path();
+            following.store(!lap, Relaxed);
+        }
+        // Release: pairs with `Consumer::mark`, which must see the frame and that store first.
+        own.store(lap | mark, Release);
+    }
+
+    /// Ends the lap if a body of `len` bytes does not fit in it, and reads the consumer's limit.
+    /// Returns how much of the ring is free.
+    #[inline(never)]
+    fn make_room(&mut self, len: usize) -> Result<usize, PushError> {
+        let geometry = self.geometry();
+        if len > geometry.max_body() {
+            return Err(PushError::TooLong);
+        }
+        let bytes = frame_bytes(FULL_PREFIX_BYTES, len);
+        if self.next.offset + bytes >= geometry.bytes() {
+            // The first line holds a mark of this lap, so nothing there can pass for the next's.
+            // SAFETY: the offset is that of a line, which the last frame has left free.
+            unsafe { self.storage.mark(self.next.offset) }.store(self.next.lap | WRAP, Release);
+            self.next.wrap(geometry);
+            (self.free_end, self.prefetched_end) = (0, 0);
+        }
+        // Acquire: pairs with `Consumer::free`, whose reads must end before the room is reused.
+        let free = self.storage.limit().load(Acquire).wrapping_sub(self.position()) as i32;
+        if free.unsigned_abs() > geometry.bytes {
+            return Err(PushError::Corrupt);
+        }
+        // Less than nothing is free while the lines that a wrap has skipped are not.
+        let free = usize::try_from(free).unwrap_or(0);
+        self.free_end = geometry.bytes().min(self.next.offset + (free & !(LINE_BYTES - 1)));
+        if self.next.offset + bytes < self.free_end { Ok(free) } else { Err(PushError::Full) }
+    }
+
+    /// Whether there is room for a body of `len` bytes, and half the ring is free. A producer that
+    /// resumes only then sends in long runs, and does not meet a full ring with each frame.
+    pub fn has_ample_room(&mut self, len: usize) -> Result<bool, Corrupt> {
+        match self.make_room(len) {
+            Ok(free) => Ok(free >= self.geometry().bytes() / 2),
+            Err(PushError::Full | PushError::TooLong) => Ok(false),
+            Err(PushError::Corrupt) => Err(Corrupt),
+        }
+    }
+
+    /// Starts to take from the consumer's cache the room that a stream of such frames will soon fill.
+    #[inline]
+    pub fn prefetch_stream(&self) {
+        let start = self.next.offset + STREAM_LEAD_BYTES;
+        let end = start + (self.last_bytes as usize).min(2 * PREFETCH_BYTES);
+        if end <= self.free_end {
+            self.prefetch(start..end);
+        }
+    }
+
+    /// Starts to take the first lines of the next frame, which is about to be made.
+    #[inline]
+    pub fn prefetch_next(&self) {
+        let bytes = (self.last_bytes as usize).min(PREFETCH_BYTES);
+        self.prefetch(self.next.offset..self.next.offset + bytes);
+    }
+
+    /// For a producer that has time: starts to take a few more lines of a next frame as long as the
+    /// last. The consumer polls the first few, so those are left to it.
+    #[inline]
+    pub fn prefetch_while_idle(&mut self) {
+        let end = self.next.offset + self.last_bytes as usize;
+        if end > self.prefetched_end as usize {
+            self.prefetch_some(end);
+        }
+    }
+
+    fn prefetch_some(&mut self, end: usize) {
+        let polled =
+            if end - self.next.offset > PREFETCH_BYTES { LINE_BYTES } else { PREFETCH_BYTES };
+        let start = (self.prefetched_end as usize).max(self.next.offset + polled);
+        let stop = end.min(start + PREFETCH_BYTES);
+        if start < stop && stop <= self.free_end {
+            self.prefetch(start..stop);
+        }
+        if stop == end {
+            prefetch_for_read(self.storage.start().wrapping_add(end));
+        }
+        self.prefetched_end = stop as u32;
+    }
+
+    /// Always takes the first line.
+    #[inline]
+    fn prefetch(&self, Range { mut start, end }: Range<usize>) {
+        loop {
+            prefetch_for_write(self.storage.start().wrapping_add(start));
+            start += LINE_BYTES;
+            if start >= end {
+                return;
+            }
+        }
+    }
+}
+
+/// Copies a body so that the stores to the frame's first line come together, just before its mark.
+/// The consumer polls that line, and would take it back in between.
+///
+/// # Safety
+///
+/// `to` is writable for the length of `body`.
+#[inline]
+unsafe fn copy_first_line_last(body: &[u8], to: NonNull<u8>) {
+    const FIRST_BYTES: usize = LINE_BYTES - SHORT_PREFIX_BYTES;
+    let (from, to, len) = (body.as_ptr(), to.as_ptr(), body.len());
+    // SAFETY: the caller's promise.
+    unsafe {
+        if len <= 2 * LINE_BYTES {
+            return copy_bytes(from, to, len);
+        }
+        ptr::copy_nonoverlapping(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
+        ptr::copy_nonoverlapping(from, to, FIRST_BYTES);
+    }
+}

@@ -1,0 +1,109 @@
+//! Mapping and unmapping, a slice in each pass, so that peers that come and go stall no other.
+
+use std::collections::VecDeque;
+
+use spinwire_core::transport::{LinkEvent, LinkId};
+use spinwire_linux::{GradualMapping, GradualRelease, monotonic_ns};
+
+use super::Shm;
+use super::connection::Setup;
+
+/// A pass starts no further step after this long.
+const SLICE_NS: u64 = 10_000;
+/// A program that seldom polls gives this part of the time between its passes, if that is more.
+const SHARE_OF_GAP: u64 = 8;
+
+pub(super) enum Job {
+    Setup(Box<Setup>),
+    /// Large rings for a link that is up.
+    Grow(LinkId, GradualMapping),
+    Unmap(GradualRelease),
+}
+
+/// Jobs are done in order, so memory that a link has left is freed before the next link takes its.
+#[derive(Default)]
+pub(super) struct Background {
+    jobs: VecDeque<Job>,
+    /// When the last slice ended, and how long before it the one before did. Zero after a rest.
+    ended_ns: u64,
+    gap_ns: u64,
+}
+
+impl Background {
+    pub(super) fn is_idle(&self) -> bool {
+        self.jobs.is_empty()
+    }
+}
+
+impl Shm {
+    pub(super) fn start_job(&mut self, job: Job) {
+        self.background.jobs.push_back(job);
+        self.has_chores = true;
+    }
+
+    /// Gives back memory that no other process uses.
+    pub(super) fn discard(&mut self, memory: GradualMapping, is_ours: bool) {
+        if let Some((_, mapping)) = memory.into_parts() {
+            self.start_job(Job::Unmap(GradualRelease::new(mapping, is_ours)));
+        }
+    }
+
+    /// Ends the jobs of a link that is being closed.
+    pub(super) fn cancel_jobs(&mut self, id: LinkId) {
+        let is_its = |job: &Job| match job {
+            Job::Setup(setup) => setup.link == id,
+            Job::Grow(link, _) => *link == id,
+            Job::Unmap(_) => false,
+        };
+        let index = self.background.jobs.iter().position(is_its);
+        match index.and_then(|index| self.background.jobs.remove(index)) {
+            Some(Job::Setup(setup)) => self.abandon_setup(*setup),
+            Some(Job::Grow(_, memory)) => self.discard(memory, false),
+            Some(Job::Unmap(_)) | None => {}
+        }
+    }
+
+    pub(super) fn run_slice(&mut self) {
+        let (start_ns, Background { ended_ns, gap_ns, .. }) =
+            (monotonic_ns(), &mut self.background);
+        let gap_now_ns = if *ended_ns == 0 { 0 } else { start_ns.saturating_sub(*ended_ns) };
+        // One long gap may be a preemption of a loop that spins.
+        let share_ns = gap_now_ns.min(std::mem::replace(gap_ns, gap_now_ns)) / SHARE_OF_GAP;
+        let end_ns = start_ns.saturating_add(share_ns.max(SLICE_NS));
+        while let Some(job) = self.background.jobs.pop_front() {
+            if let Some(rest) = self.step(job) {
+                self.background.jobs.push_front(rest);
+            }
+            self.background.ended_ns = monotonic_ns();
+            if self.background.ended_ns >= end_ns {
+                break;
+            }
+        }
+        if self.background.is_idle() {
+            self.background.ended_ns = 0;
+        } else if self.events.is_empty() {
+            self.events.push(LinkEvent::Worked);
+        }
+    }
+
+    /// Returns what is left of the job.
+    fn step(&mut self, job: Job) -> Option<Job> {
+        match job {
+            Job::Setup(setup) => self.step_setup(setup).map(Job::Setup),
+            Job::Grow(id, memory) if memory.is_ready() => {
+                let (file, mapping) = memory.into_parts()?;
+                self.install_large_rings(id, &file, mapping);
+                None
+            }
+            Job::Grow(id, mut memory) => match memory.step() {
+                Ok(()) => Some(Job::Grow(id, memory)),
+                Err(_) => {
+                    self.budget.release(id);
+                    self.discard(memory, false);
+                    None
+                }
+            },
+            Job::Unmap(mut release) => (!release.step()).then_some(Job::Unmap(release)),
+        }
+    }
+}
