@@ -1,5 +1,7 @@
 //! The owner's side of a region: registration, local access and deregistration.
 
+use core::{num::NonZeroUsize, ptr::NonNull};
+
 use crate::{
     progress::Context,
     protocol::rma::target::apply_atomic,
@@ -14,7 +16,7 @@ impl<T: Transport> Context<T> {
     /// Peers reach ordinary memory on the same host only while this worker makes progress.
     /// Shareable memory needs that only for each peer's first operation.
     pub fn register(&mut self, buffer: Buffer, access: Access) -> Result<Region, Refused> {
-        self.register_region(None, buffer, access)
+        self.register_region(None, 0, buffer, access)
     }
 
     /// Like [`register`](Self::register), under a number of the owner's choice, from which a peer
@@ -25,12 +27,35 @@ impl<T: Transport> Context<T> {
         buffer: Buffer,
         access: Access,
     ) -> Result<Region, Refused> {
-        self.register_region(Some(number), buffer, access)
+        self.register_region(Some(number), 0, buffer, access)
+    }
+
+    /// Like [`register_as`](Self::register_as), for all of the address space below `end`: an offset
+    /// is an address. Nothing is pinned, so peers reach it only while this worker makes progress.
+    ///
+    /// # Safety
+    ///
+    /// Peers name only memory that is valid for what they do to it, and that is not borrowed.
+    #[allow(unsafe_code)]
+    pub unsafe fn register_address_space(
+        &mut self,
+        number: u64,
+        end: usize,
+        access: Access,
+    ) -> Result<Region, Error> {
+        const FIRST_PAGE: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+        let len = end.min(isize::MAX as usize).saturating_sub(FIRST_PAGE.get());
+        // SAFETY: the caller's promise covers each part that is used, and the whole is never lent.
+        let buffer = unsafe {
+            Buffer::from_raw_parts(NonNull::with_exposed_provenance(FIRST_PAGE), len, None)
+        };
+        Ok(self.register_region(Some(number), FIRST_PAGE.get() as u64, buffer, access)?)
     }
 
     fn register_region(
         &mut self,
         number: Option<u64>,
+        origin: u64,
         buffer: Buffer,
         access: Access,
     ) -> Result<Region, Refused> {
@@ -45,7 +70,7 @@ impl<T: Transport> Context<T> {
             Ok(())
         };
         match checked {
-            Ok(()) => self.regions.register(&mut self.transport, buffer, access, number),
+            Ok(()) => self.regions.register(&mut self.transport, buffer, access, number, origin),
             Err(error) => Err(Refused { error, buffer }),
         }
     }
@@ -56,7 +81,7 @@ impl<T: Transport> Context<T> {
         Ok(Key {
             owner: self.config.worker_id(),
             region: self.regions.name(region)?,
-            len: entry.span().raw().len() as u64,
+            len: entry.end(),
             access: entry.access(),
         })
     }
@@ -73,13 +98,13 @@ impl<T: Transport> Context<T> {
     /// Copies out of a region. An aligned 8-byte word is read whole, so it can be polled.
     #[inline]
     pub fn read_region(&self, region: Region, offset: u64, out: &mut [u8]) -> Result<(), Error> {
-        self.regions.get(region)?.span().part(offset, out.len()).map(|span| span.read(out))
+        self.regions.get(region)?.part(offset, out.len()).map(|span| span.read(out))
     }
 
     /// Copies into a region, whatever its rights.
     #[inline]
     pub fn write_region(&mut self, region: Region, offset: u64, bytes: &[u8]) -> Result<(), Error> {
-        self.regions.get(region)?.span().part(offset, bytes.len()).map(|span| span.write(bytes))
+        self.regions.get(region)?.part(offset, bytes.len()).map(|span| span.write(bytes))
     }
 
     /// Does one of the atomics that a region was registered for, atomically with those of its

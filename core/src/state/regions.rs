@@ -20,6 +20,8 @@ pub(crate) struct RegionEntry {
     access: Access,
     /// What peers call it, if that is not its handle.
     number: Option<u64>,
+    /// The offset of its first byte. Unless that is zero, the transport does not know the region.
+    origin: u64,
     /// Peers that have it attached, and frames and replies that are using it.
     pins: u32,
     /// The request that waits for the pins to end. The region's handle is stale by then.
@@ -34,13 +36,29 @@ impl RegionEntry {
         unsafe { Span::new(self.buffer.raw()) }
     }
 
+    /// `len` bytes from an offset as peers count it.
+    #[inline]
+    pub fn part(&self, offset: u64, len: usize) -> Result<Span, Error> {
+        self.span().part(offset.checked_sub(self.origin).ok_or(Error::OutOfBounds)?, len)
+    }
+
+    /// The offset behind its last byte.
+    pub fn end(&self) -> u64 {
+        self.origin + self.buffer.raw().len() as u64
+    }
+
+    /// Whether peers may reach it by other means than frames.
+    pub fn is_with_transport(&self) -> bool {
+        self.origin == 0
+    }
+
     pub fn access(&self) -> Access {
         self.access
     }
 
     /// The memory itself, if no peer has the right to change it.
     pub fn bytes(&self) -> Option<&[u8]> {
-        (!self.access.mutates()).then(|| &*self.buffer)
+        (!self.access.mutates() && self.origin == 0).then(|| &*self.buffer)
     }
 }
 
@@ -87,16 +105,20 @@ impl Regions {
         buffer: Buffer,
         access: Access,
         number: Option<u64>,
+        origin: u64,
     ) -> Result<Region, Refused> {
         let Some((handle, entry)) = self.pool.take() else {
             return Err(Refused { error: EXHAUSTED, buffer });
         };
         // SAFETY: the buffer moves into the region, and leaves it only in `free`.
-        if let Err(error) = unsafe { transport.register(handle.index(), buffer.raw(), access) } {
+        let mut register = || unsafe { transport.register(handle.index(), buffer.raw(), access) };
+        if origin == 0
+            && let Err(error) = register()
+        {
             self.pool.free(handle.index());
             return Err(Refused { error, buffer });
         }
-        *entry = RegionEntry { buffer, access, number, pins: 0, deregistration: None };
+        *entry = RegionEntry { buffer, access, number, origin, pins: 0, deregistration: None };
         if let Some(number) = number {
             self.by_number.insert(handle.index(), Key::of(number));
         }
@@ -130,9 +152,9 @@ impl Regions {
         right: Access,
     ) -> Result<(RegionId, Span), Error> {
         let region = self.lookup(address.region).ok_or(Error::StaleKey)?;
-        let (span, access) = (self[region].span(), self[region].access);
-        access.permits(right, span.raw().len() as u64, address.offset, len)?;
-        Ok((region, span.part(address.offset, len as usize)?))
+        let entry = &self[region];
+        entry.access.permits(right, entry.end(), address.offset, len)?;
+        Ok((region, entry.part(address.offset, len as usize)?))
     }
 
     pub fn pins(&self, region: RegionId) -> u32 {
@@ -180,9 +202,13 @@ impl Regions {
     }
 
     fn free(&mut self, transport: &mut impl Transport, region: RegionId) -> Buffer {
-        transport.deregister(region);
+        if self[region].is_with_transport() {
+            transport.deregister(region);
+        }
         self.pool.free(region);
-        core::mem::take(&mut self.pool[region]).buffer
+        let RegionEntry { buffer, origin, .. } = core::mem::take(&mut self.pool[region]);
+        // An address space has gaps, so it is no buffer that the program could read.
+        if origin == 0 { buffer } else { Buffer::empty() }
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, Ordering::Seq
 use std::sync::{Mutex, PoisonError};
 
 use arrayvec::ArrayVec;
-use spinwire::{Buffer, HeapBuffer};
+use spinwire::{Access, Buffer, Context, HeapBuffer, Region};
 
 use crate::abi::{FI_EINVAL, FI_EMSGSIZE};
 use crate::error::{Code, Result, ensure};
@@ -16,6 +16,8 @@ use crate::error::{Code, Result, ensure};
 /// The most buffers, and the most remote ranges, of one operation.
 pub const IOV_LIMIT: usize = 8;
 pub const MAX_BYTES: usize = isize::MAX as usize;
+/// Nothing is mapped below this.
+const FIRST_PAGE: usize = 4096;
 
 #[inline(always)]
 fn checked_start(start: *mut u8, len: usize) -> Result<NonNull<u8>> {
@@ -157,7 +159,8 @@ impl IoVector {
 
 /// Bytes that peers and the program may both use at any time, so no reference to them is made.
 pub struct RegisteredMemory {
-    start: NonNull<u8>,
+    /// Null for the address space, in which an offset is an address.
+    start: *mut u8,
     len: usize,
 }
 
@@ -171,22 +174,30 @@ impl RegisteredMemory {
     /// # Safety
     ///
     /// The memory is valid for what peers may do to it, until the region is closed.
-    pub unsafe fn new(start: *mut u8, len: usize) -> Result<Self> {
-        Ok(Self { start: checked_start(start, len).map_err(|_| Code(FI_EINVAL))?, len })
+    pub unsafe fn new(start: *mut u8, len: usize) -> Self {
+        // A program may register all that lies above an address, which is more than can be there.
+        Self { start, len: len.min(MAX_BYTES.saturating_sub(start.addr())) }
     }
 
     pub fn address(&self) -> u64 {
-        self.start.addr().get() as u64
+        self.start.addr() as u64
     }
 
-    pub fn len(&self) -> usize {
-        self.len
+    pub fn contains(&self, offset: usize, len: usize) -> bool {
+        len <= self.len && offset <= self.len - len && self.start.addr() + offset >= FIRST_PAGE
     }
 
-    /// The buffer for one worker's region, which must be deregistered before `self` is dropped.
-    pub fn buffer(&self) -> Buffer {
+    /// Makes it a region of one worker, which must be deregistered before `self` is dropped.
+    pub fn register(&self, cx: &mut Context, key: u64, access: Access) -> Result<Region> {
         // SAFETY: the promise of `new`. A worker never makes a reference to a region by itself.
-        unsafe { Buffer::from_raw_parts(self.start, self.len, None) }
+        unsafe {
+            Ok(match NonNull::new(self.start) {
+                Some(start) => {
+                    cx.register_as(key, Buffer::from_raw_parts(start, self.len, None), access)?
+                }
+                None => cx.register_address_space(key, self.len, access)?,
+            })
+        }
     }
 
     /// Replaces the little-endian element of `size` bytes at `offset` with what `change` makes of
@@ -197,9 +208,9 @@ impl RegisteredMemory {
         size: usize,
         change: impl Fn(u128) -> Option<u128>,
     ) -> u128 {
-        assert!(size <= size_of::<u128>() && size <= self.len && offset <= self.len - size);
-        // SAFETY: the element lies within the region.
-        let element = unsafe { self.start.add(offset) }.as_ptr();
+        assert!(size <= size_of::<u128>() && self.contains(offset, size));
+        let element =
+            std::ptr::with_exposed_provenance_mut::<u8>(self.start.expose_provenance() + offset);
         macro_rules! update {
             ($atomic:ty) => {{
                 // SAFETY: the element has this type's size and alignment.

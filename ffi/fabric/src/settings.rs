@@ -31,8 +31,18 @@ pub const VARIABLES: [(&CStr, u32, &CStr); 5] = [
     ),
 ];
 
-/// Peers beyond those that the address vector expects.
-const SPARE_PEERS: usize = 256;
+/// Where launchers say how many processes a job has.
+const JOB_SIZE_VARIABLES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_NTASKS"];
+/// Peers beyond the expected ones, if a launcher has said how many those are, and if none has.
+const SPARE_PEERS: (usize, usize) = (128, 4096);
+/// With more expected peers than this, each gets smaller buffers than a plain worker gives it.
+const FEW_PEERS: usize = 8;
+const SMALL_BUFFERS: [(&str, &str); 4] = [
+    ("credit_messages", "64"),
+    ("credit_bytes", "32k"),
+    ("ring_slots", "128"),
+    ("ring_bytes", "32k"),
+];
 
 fn variable(prefix: &str, name: &str) -> Option<String> {
     let value = std::env::var(format!("{prefix}{}", name.to_uppercase())).ok();
@@ -48,10 +58,22 @@ pub fn prints_statistics() -> bool {
 /// A builder with the provider's defaults, as `SPINWIRE_*` and then `FI_SPINWIRE_*` change them.
 pub fn builder(expected_peers: usize) -> Result<Builder, SetupError> {
     let mut builder = Worker::builder();
-    let peers = expected_peers.saturating_add(SPARE_PEERS).to_string();
-    let defaults =
-        [("transports", "self,shm,rc,tcp"), ("port", "any"), ("grows", "yes"), ("peers", &peers)];
-    for (name, value) in defaults {
+    let job_size =
+        JOB_SIZE_VARIABLES.iter().find_map(|name| variable("", name)?.trim().parse().ok());
+    let expected_peers = expected_peers.max(job_size.unwrap_or(0));
+    let spare = if job_size.is_some() { SPARE_PEERS.0 } else { SPARE_PEERS.1 };
+    let peers = expected_peers.saturating_add(spare).min(1 << 20).to_string();
+    // Requests and regions grow, so they start few.
+    let defaults = [
+        ("transports", "self,shm,rc,tcp"),
+        ("port", "any"),
+        ("grows", "yes"),
+        ("peers", &peers),
+        ("requests", "256"),
+        ("regions", "16"),
+    ];
+    let buffers = if expected_peers > FEW_PEERS { &SMALL_BUFFERS[..] } else { &[] };
+    for &(name, value) in defaults.iter().chain(buffers) {
         if variable("SPINWIRE_", name).is_none() {
             builder.set(name, value)?;
         }

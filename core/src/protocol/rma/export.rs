@@ -104,6 +104,7 @@ fn share<T: Transport>(
     let link = connection.endpoint.link();
     let shared = regions
         .lookup(name)
+        .filter(|&region| regions[region].is_with_transport())
         .and_then(|region| Some((region, connection.transport.share(link, region)?)));
     let grant = shared.map(|(region, (window, access))| {
         (window, regions[region].span().raw().len() as u64, access & regions[region].access())

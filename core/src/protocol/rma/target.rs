@@ -60,7 +60,7 @@ pub(crate) fn send_get_data<T: Transport>(
     request: WireRequestId,
 ) -> Outcome {
     let (link, header) = (connection.endpoint.thresholds().link, Frame::Data { request }.header());
-    let part = |len| regions[reply.region].span().part(reply.offset as u64, len);
+    let part = |len| regions[reply.region].part(reply.offset as u64, len);
     let longest = if reply.short_frames { link.max_body } else { link.max_gathered };
     let (gathered, is_last) = ((reply.len - 1).min(longest), reply.len <= link.max_body);
     let sent = if !is_last && gathered >= link.gather_from {
@@ -87,5 +87,8 @@ pub(crate) fn apply_atomic(
 ) -> Result<u64, Error> {
     let (region, word) = regions.locate(address, atomic.len() as u64, atomic.right())?;
     let by_device = || transport.device_atomic(region, address.offset, atomic.operation);
-    atomic.wide.then(by_device).flatten().unwrap_or_else(|| word.update(atomic))
+    (atomic.wide && regions[region].is_with_transport())
+        .then(by_device)
+        .flatten()
+        .unwrap_or_else(|| word.update(atomic))
 }

@@ -30,7 +30,7 @@ impl Registrations {
         access.set(Access::READ, region.access & config.capabilities & FI_REMOTE_READ != 0);
         access.set(Access::WRITE, region.access & config.capabilities & FI_REMOTE_WRITE != 0);
         if config.capabilities & FI_RMA != 0 && !access.is_empty() {
-            self.0.insert(key, cx.register_as(key, region.memory.buffer(), access)?);
+            self.0.insert(key, region.memory.register(cx, key, access)?);
         }
         Ok(())
     }
@@ -92,7 +92,7 @@ fn apply(
     if needed & !access != 0 || shared.config.require(FI_ATOMIC | needed).is_err() {
         return Err(Error::AccessDenied);
     }
-    let fits = |&offset: &usize| memory.len().checked_sub(len).is_some_and(|last| offset <= last);
+    let fits = |&offset: &usize| memory.contains(offset, len);
     let offset = usize::try_from(offset).ok().filter(fits).ok_or(Error::OutOfBounds)?;
     for at in (0..len).step_by(op.size()) {
         let element = |values: &[u8]| {

@@ -33,7 +33,7 @@ impl RegionObject {
             return Ok(Self { domain, key: requested_key, is_remote: false });
         }
         // SAFETY: the caller's promise.
-        let memory = unsafe { RegisteredMemory::new(iov_base, iov_len) }?;
+        let memory = unsafe { RegisteredMemory::new(iov_base, iov_len) };
         let key = domain.for_control().register(requested_key, MemoryRegion { memory, access })?;
         Ok(Self { domain, key, is_remote: true })
     }

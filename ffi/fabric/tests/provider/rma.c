@@ -109,6 +109,20 @@ TEST(thousands_of_regions_keep_their_keys) {
     for (size_t i = 0; i < COUNT(regions); i++) OK(fi_close(&regions[i]->fid));
 }
 
+TEST(whole_address_space_is_reached_by_address) {
+    open_pair(&a, &b, (struct options){0});
+    struct fid_mr *region = expose(NULL, SIZE_MAX, REMOTE, KEY);
+    OK(fi_write(a->ep, outgoing, LONG, NULL, 0, (uintptr_t)target, KEY, NULL));
+    next(a);
+    OK(fi_fetch_atomic(a->ep, NULL, 3, NULL, incoming, NULL, 0, (uintptr_t)target, KEY, FI_UINT8, FI_ATOMIC_READ, NULL));
+    CHECK(next(a).flags & FI_ATOMIC && received(3));
+    OK(fi_read(a->ep, incoming, LONG, NULL, 0, (uintptr_t)target, KEY, NULL));
+    CHECK(next(a).flags & FI_RMA && received(LONG));
+    OK(fi_read(a->ep, incoming, 8, NULL, 0, 0, KEY, NULL));
+    EQUAL(next_error(a).err, FI_EACCES);
+    OK(fi_close(&region->fid));
+}
+
 TEST(basic_registration_uses_virtual_addresses_and_chooses_keys) {
     reopen_domain(FI_THREAD_DOMAIN, FI_MR_BASIC);
     open_pair(&a, &b, (struct options){0});
