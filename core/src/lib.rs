@@ -36,6 +36,9 @@ mod wire;
 // API, and may change in any release.
 #[doc(hidden)]
 pub mod arbiter;
+#[cfg(target_has_atomic = "64")]
+#[doc(hidden)]
+pub mod broadcast;
 #[doc(hidden)]
 pub mod datagram;
 #[doc(hidden)]

@@ -2,6 +2,7 @@
 //! workspace includes this tree, and replays `seeds/` through it.
 
 pub mod arbiter;
+mod broadcast;
 pub mod datagrams;
 pub mod frames;
 mod input;
@@ -12,4 +13,6 @@ mod scratch;
 pub mod spsc;
 pub mod tcp_stream;
 pub mod text;
+pub mod topic_repair;
+pub mod topic_ring;
 mod workload;

@@ -11,6 +11,7 @@
 //! | Match by tag | [`send_tagged`](spinwire_core::Context::send_tagged), [`recv_tagged`](spinwire_core::Context::recv_tagged) |
 //! | Reach a peer's memory | [`register`](spinwire_core::Context::register), [`put`](spinwire_core::Context::put), [`flush`](spinwire_core::Context::flush) |
 //! | Use borrowed memory | [`Worker::scope`] |
+//! | Broadcast to many | [`topic`] |
 //! | Sleep | [`Worker::wait`], [`Worker::arm`] |
 //! | Work from other threads | [`Poster`], [`Waker`], [`SharedWorker`] |
 //! | Use `async` and `await` | The module `futures`, with the feature `futures` or `tokio` |
@@ -29,6 +30,7 @@ mod rdma;
 mod shareable;
 mod shm;
 mod tcp;
+pub mod topic;
 mod udp;
 mod worker;
 
@@ -72,6 +74,8 @@ mod samples {
     struct Guide;
     #[doc = include_str!("../../docs/async.md")]
     struct Async;
+    #[doc = include_str!("../../docs/topics.md")]
+    struct Topics;
     #[doc = include_str!("../../docs/troubleshooting.md")]
     struct Troubleshooting;
     #[doc = include_str!("../tests/compile_fail.md")]

@@ -2,6 +2,7 @@
 //!
 //! `SPINWIRE_SEEDS=1000..101000` chooses other seeds. `SPINWIRE_SEEDS=7` replays one with a trace.
 
+mod broadcast;
 mod coverage;
 mod dice;
 mod ending;

@@ -5,6 +5,7 @@
 mod address;
 mod batch;
 mod control;
+mod multicast;
 mod tcp;
 mod udp;
 
@@ -15,6 +16,7 @@ use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
 
 pub use address::{InterfaceAddress, has_interface, interface_addresses, is_local_address};
 pub use batch::{Path, ReceiveBatch, SendBatch};
+pub use multicast::interface_towards;
 pub use tcp::{TcpHealth, TcpListener, TcpStream};
 pub use udp::{Bounce, UdpSocket};
 

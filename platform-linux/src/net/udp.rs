@@ -54,6 +54,13 @@ impl UdpSocket {
     }
 
     fn open(address: SocketAddr, reports_local: bool) -> Result<(Self, SocketAddr)> {
+        let socket = Self::unbound(address, reports_local)?;
+        let bound = super::bind(&socket, address, "bind the UDP port")?;
+        Ok((socket, bound))
+    }
+
+    /// A socket of the family of `address`.
+    pub(super) fn unbound(address: SocketAddr, reports_local: bool) -> Result<Self> {
         let socket = super::open(address, SocketType::DGRAM)?;
         let set = |level, option, value| set_option(socket.as_fd(), level, option, value);
         let configure = || {
@@ -70,8 +77,7 @@ impl UdpSocket {
         // A kernel without these offloads moves each datagram by itself.
         let _ = set(SOL_UDP, libc::UDP_GRO, 1);
         let can_segment = set(SOL_UDP, libc::UDP_SEGMENT, 0).is_ok();
-        let bound = super::bind(&socket, address, "bind the UDP port")?;
-        Ok((Self { socket, can_segment }, bound))
+        Ok(Self { socket, can_segment })
     }
 
     /// The longest datagram that reaches `peer` in one piece, as far as the kernel knows. Nothing

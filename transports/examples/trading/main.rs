@@ -27,7 +27,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
 /// Plays one role until the process is killed.
 pub fn run(role: &str, market: &str) -> Result<(), Box<dyn Error>> {
-    // A listener's name outlives its process, which is how a restarted one is found again.
+    // The name of a topic or a listener outlives its process, which is how a restarted one is found again.
     let quotes = format!("{market}-quotes").parse()?;
     let orders = format!("{market}-orders").parse()?;
     // With a core of its own, a process would leave out `may_sleep`, and `wait` would spin.

@@ -3,8 +3,8 @@
 use spinwire::Message;
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
-/// A [`Quote`], from the feed to each strategy.
-pub const QUOTE: u16 = 1;
+/// The tag of each [`Quote`] on the feed's topic: what it is a price of.
+pub const INSTRUMENT: u64 = 1;
 /// An [`Order`], from a strategy to the gateway.
 pub const ORDER: u16 = 2;
 /// The same [`Order`], back from the gateway once it is filled.

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
+use spinwire::topic::{Delivery, Mode, Subscribe};
 use spinwire::{
     Connect, Context, Endpoint, Error, Event, EventKind, Handler, Message, Name, Worker,
 };
-use zerocopy::IntoBytes;
+use zerocopy::{FromBytes, IntoBytes};
 
-use super::messages::{FILL, ORDER, Order, QUOTE, Quote, read};
+use super::messages::{FILL, INSTRUMENT, ORDER, Order, Quote, read};
 
 /// A connection to whichever process has a name, now or later.
 struct Service {
@@ -30,7 +31,7 @@ impl Service {
 }
 
 struct Strategy {
-    feed: Service,
+    quotes: Name,
     gateway: Service,
     position: i64,
     orders_sent: u64,
@@ -60,26 +61,36 @@ impl Strategy {
 }
 
 impl Handler for Strategy {
+    fn on_topic(&mut self, cx: &mut Context, _key: u64, delivery: Delivery) {
+        match delivery {
+            Delivery::Message(message) => {
+                if let Ok(quote) = Quote::read_from_bytes(message.data()) {
+                    self.on_quote(cx, quote);
+                }
+            }
+            Delivery::Started { .. } => println!("connected to {}", self.quotes),
+            Delivery::Closed => println!("{} has closed", self.quotes),
+            Delivery::Failed(cause) => println!("lost {}: {cause}", self.quotes),
+            _ => {}
+        }
+    }
+
     fn on_message(&mut self, cx: &mut Context, message: Message) {
-        if let Some(quote) = read(&message, QUOTE) {
-            self.on_quote(cx, quote);
-        } else if let Some(order) = read(&message, FILL) {
-            self.on_fill(order);
-        } else {
-            cx.drop_unknown(message);
+        match read(&message, FILL) {
+            Some(order) => self.on_fill(order),
+            None => cx.drop_unknown(message),
         }
     }
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {
-        let is_gateway = event.endpoint == self.gateway.endpoint;
-        let service = if is_gateway { &mut self.gateway } else { &mut self.feed };
+        let service = &mut self.gateway;
         match event.kind {
             EventKind::Connected => println!("connected to {}", service.name),
             EventKind::Closed | EventKind::Failed(_) => {
                 println!("lost {}", service.name);
                 service.redial(cx).expect("the worker has an endpoint to spare");
                 // Every fill that the gateway sent came before this event, so no other will.
-                if is_gateway && std::mem::take(&mut self.awaiting_fill) {
+                if std::mem::take(&mut self.awaiting_fill) {
                     println!("order {} went unanswered: check it by hand", self.orders_sent);
                 }
             }
@@ -89,8 +100,12 @@ impl Handler for Strategy {
 }
 
 pub fn run(mut worker: Worker, quotes: Name, orders: Name) -> Result<(), Error> {
+    // Only the newest price matters, from whichever feed is running.
+    let topic = Subscribe::to(quotes).mode(Mode::Latest).filter(INSTRUMENT, u64::MAX).rejoin(true);
+    let subscriber = worker.subscriber(topic)?;
+    worker.attach(0, subscriber)?;
     let mut strategy = Strategy {
-        feed: Service::dial(&mut worker, quotes)?,
+        quotes,
         gateway: Service::dial(&mut worker, orders)?,
         position: 0,
         orders_sent: 0,

@@ -7,6 +7,7 @@ use std::str::FromStr;
 
 use arrayvec::ArrayString;
 use spinwire_core::Error;
+use spinwire_linux::net::is_local_address;
 
 use super::{bare, warn_once};
 
@@ -78,6 +79,19 @@ impl Name {
         addresses.into_iter().flat_map(|Addresses { first, others, .. }| {
             let others = others.into_iter().flatten().map(move |ip| (ip, first.port()).into());
             std::iter::once(first).chain(others)
+        })
+    }
+
+    /// What a socket on this host may be bound to if it has this name: each of the name's addresses
+    /// that is this host's, or a wildcard that covers it.
+    pub(crate) fn local_bindings(&self) -> impl Iterator<Item = SocketAddr> + use<> {
+        let local = self.socket_addrs().filter(|address| is_local_address(address.ip()));
+        local.flat_map(|address| {
+            let (ip, port) = (address.ip().to_canonical(), address.port());
+            let every_v4 = ip.is_ipv4().then_some((Ipv4Addr::UNSPECIFIED, port).into());
+            [Some(address), every_v4, Some((Ipv6Addr::UNSPECIFIED, port).into())]
+                .into_iter()
+                .flatten()
         })
     }
 

@@ -8,6 +8,7 @@ const LIVELY_FACTOR: u64 = 5;
 
 /// An empty system call costs more than a whole message through shared memory. So beside active
 /// shared-memory links, quiet sockets are polled only at an interval.
+#[derive(Clone, Copy)]
 pub(crate) struct Pace {
     interval_ns: u64,
     next_ns: u64,

@@ -10,6 +10,7 @@ use spinwire_linux::{Epoll, random_bytes};
 
 use super::host::{Hosted, TraceHook};
 use crate::common::{Settings, system};
+use crate::topic::Setup;
 use crate::{MIN_IMMEDIATE_BYTES, SetupError, TransportKind, TransportSetup, Transports, Worker};
 
 /// Chooses a worker's limits and options, which [`build`](Self::build) checks.
@@ -165,12 +166,11 @@ impl Builder {
         }
         let settings = &mut self.settings;
         (settings.worker, settings.links) = (self.config.worker_id(), self.config.limits.links());
-        (settings.may_sleep, settings.handshake_timeout) =
-            (self.config.may_sleep, self.config.greeting_timeout);
         let transports = Transports::new(settings)?;
         let epoll = transports.epoll().duplicate().map_err(system)?;
         Ok(Worker::from_parts(
             Hosted::new(self.config, transports, Some(Transports::notify), &epoll, self.trace)?,
+            Setup::new(&self.settings, self.config.housekeeping),
             self.posts,
         ))
     }
@@ -186,6 +186,7 @@ impl Builder {
             TransportSetup { limits: self.config.limits, epoll: Epoll::new().map_err(system)? };
         Ok(Worker::from_parts(
             Hosted::new(self.config, open(&setup)?, None, &setup.epoll, self.trace)?,
+            Setup::new(&self.settings, self.config.housekeeping),
             self.posts,
         ))
     }
@@ -203,6 +204,8 @@ impl Builder {
         if self.config.greeting_timeout.is_zero() {
             return Err(Error::Invalid("`greeting_timeout` must be more than zero").into());
         }
+        (self.settings.may_sleep, self.settings.handshake_timeout) =
+            (self.config.may_sleep, self.config.greeting_timeout);
         self.config.seed = zerocopy::transmute!(random_bytes::<24>().map_err(system)?);
         Ok(())
     }

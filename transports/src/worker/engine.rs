@@ -7,10 +7,13 @@ use std::time::Duration;
 
 use spinwire_core::transport::Transport;
 use spinwire_core::{Buffer, Completion, Error, Posted};
+use spinwire_linux::monotonic_ns;
 
+use super::extras::Extras;
 use super::handler::Adapter;
 use super::host::Hosted;
 use super::poster::Inbox;
+use crate::topic::{Pass, Setup};
 use crate::{Builder, Context, Handler, Poster, Scope, Transports, Waker};
 
 /// The engine. It does nothing between calls, and belongs to one thread at a time.
@@ -23,8 +26,9 @@ use crate::{Builder, Context, Handler, Poster, Scope, Transports, Waker};
 /// the first child that uses it. In every other process its operations fail with
 /// [`Error::Forked`], and it may be dropped.
 pub struct Worker<T: Transport = Transports> {
-    hosted: Hosted<T>,
-    inbox: Option<Inbox<T>>,
+    pub(super) hosted: Hosted<T>,
+    pub(super) extras: Option<Box<Extras<T>>>,
+    pub(super) topic_setup: Setup,
     posts: usize,
 }
 
@@ -60,16 +64,17 @@ impl Worker {
 }
 
 impl<T: Transport> Worker<T> {
-    pub(super) fn from_parts(hosted: Hosted<T>, posts: usize) -> Self {
-        Self { hosted, inbox: None, posts }
+    pub(super) fn from_parts(hosted: Hosted<T>, topic_setup: Setup, posts: usize) -> Self {
+        Self { hosted, extras: None, topic_setup, posts }
     }
 
     #[inline(always)]
     fn split<'a, H: ?Sized>(
         &'a mut self,
         handler: &'a mut H,
+        pass: Pass,
     ) -> (&'a mut spinwire_core::Worker<T>, Adapter<'a, H, T>) {
-        (self.hosted.core_mut(), Adapter { handler, inbox: self.inbox.as_ref() })
+        (self.hosted.core_mut(), Adapter { handler, extras: self.extras.as_deref_mut(), pass })
     }
 
     /// Does a bounded amount of whatever there is to do, and returns how much: zero when idle.
@@ -94,13 +99,13 @@ impl<T: Transport> Worker<T> {
     /// ```
     #[inline]
     pub fn progress(&mut self, handler: &mut (impl Handler<T> + ?Sized)) -> usize {
-        let (core, mut handler) = self.split(handler);
+        let (core, mut handler) = self.split(handler, Pass::Single);
         core.progress(&mut handler)
     }
 
     /// Makes progress until a pass does some work or a [`Waker`] signals, and says whether that
     /// happened within `timeout`. A worker that [may sleep](Builder::may_sleep) does so meanwhile;
-    /// any other spins.
+    /// any other spins. A [`Subscriber`](crate::topic::Subscriber) that is readable counts as work.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -112,7 +117,7 @@ impl<T: Transport> Worker<T> {
     /// # Ok::<(), spinwire::Error>(())
     /// ```
     pub fn wait(&mut self, handler: &mut (impl Handler<T> + ?Sized), timeout: Duration) -> bool {
-        let (core, mut handler) = self.split(handler);
+        let (core, mut handler) = self.split(handler, Pass::AnyWork);
         core.wait(&mut handler, timeout)
     }
 
@@ -124,7 +129,7 @@ impl<T: Transport> Worker<T> {
         operation: impl Into<Posted>,
         timeout: Duration,
     ) -> Result<Completion, Error> {
-        let (core, mut handler) = self.split(handler);
+        let (core, mut handler) = self.split(handler, Pass::Requests);
         core.wait_for(&mut handler, operation, timeout)
     }
 
@@ -160,7 +165,7 @@ impl<T: Transport> Worker<T> {
         timeout: Duration,
         body: impl FnOnce(&mut Scope<'_, 'data, T>) -> Result<R, Error>,
     ) -> Result<R, Error> {
-        let (core, mut handler) = self.split(handler);
+        let (core, mut handler) = self.split(handler, Pass::Requests);
         core.scope(&mut handler, timeout, body)
     }
 
@@ -168,6 +173,9 @@ impl<T: Transport> Worker<T> {
     /// without [timed housekeeping](Builder::housekeeping) needs this about each millisecond.
     pub fn housekeep(&mut self) {
         self.hosted.core_mut().housekeep();
+        if let Some(topics) = self.extras.as_mut().and_then(|extras| extras.topics.as_mut()) {
+            topics.housekeep(monotonic_ns());
+        }
     }
 
     /// The descriptor to sleep on in the program's own `poll` or `epoll`, after [`arm`](Self::arm).
@@ -185,7 +193,7 @@ impl<T: Transport> Worker<T> {
     /// other call on the worker.
     pub fn arm(&mut self) -> Result<bool, Error> {
         self.hosted.check_owner()?;
-        Ok(self.hosted.core_mut().arm()? && self.inbox.as_ref().is_none_or(Inbox::is_empty))
+        Ok(self.hosted.core_mut().arm()? && self.extras.as_mut().is_none_or(|it| it.arm()))
     }
 
     /// A handle by which other threads signal this worker.
@@ -196,7 +204,8 @@ impl<T: Transport> Worker<T> {
     /// A handle by which other threads post work to this worker. The first call allocates the queue.
     pub fn poster(&mut self) -> Poster<T> {
         let waker = self.hosted.descriptor.is_some().then(|| self.waker());
-        self.inbox.get_or_insert_with(|| Inbox::new(self.posts, waker)).poster()
+        let inbox = &mut self.extras.get_or_insert_default().inbox;
+        inbox.get_or_insert_with(|| Inbox::new(self.posts, waker)).poster()
     }
 }
 

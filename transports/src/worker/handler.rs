@@ -3,7 +3,8 @@
 use spinwire_core::transport::Transport;
 use spinwire_core::{Completion, ConnectRequest, Event, Hold, Message, Verdict};
 
-use super::poster::Inbox;
+use super::extras::Extras;
+use crate::topic::{Delivery, Pass};
 use crate::{Context, Transports};
 
 /// Sees messages, completions and events while a worker makes progress.
@@ -31,6 +32,11 @@ pub trait Handler<T: Transport = Transports> {
         Verdict::Accept
     }
 
+    /// The subscriber that was [attached](crate::Worker::attach) with `key` has a message, a gap, a
+    /// start or an end. By default that is dropped.
+    #[inline]
+    fn on_topic(&mut self, _cx: &mut Context<T>, _key: u64, _delivery: Delivery<'_>) {}
+
     /// Whether to behave as [`Hold`], and see nothing in this pass.
     #[inline]
     fn holds(&self) -> bool {
@@ -45,10 +51,11 @@ impl<T: Transport> Handler<T> for Hold {
     }
 }
 
-/// Shows the core a program's handler, and the work that other threads have posted.
+/// Shows the core a program's handler, the work that other threads have posted, and topics.
 pub(super) struct Adapter<'a, H: ?Sized, T: Transport> {
     pub handler: &'a mut H,
-    pub inbox: Option<&'a Inbox<T>>,
+    pub extras: Option<&'a mut Extras<T>>,
+    pub pass: Pass,
 }
 
 impl<H: Handler<T> + ?Sized, T: Transport> spinwire_core::Handler<T> for Adapter<'_, H, T> {
@@ -74,7 +81,14 @@ impl<H: Handler<T> + ?Sized, T: Transport> spinwire_core::Handler<T> for Adapter
 
     #[inline(always)]
     fn on_pass(&mut self, cx: &mut Context<T>) -> usize {
-        self.inbox.map_or(0, |inbox| inbox.run(cx))
+        self.extras.as_mut().map_or(0, |extras| extras.run(cx, self.handler, self.pass))
+    }
+
+    #[inline]
+    fn may_sleep(&mut self) -> bool {
+        self.extras
+            .as_mut()
+            .is_none_or(|extras| extras.arm_topics(self.pass, !self.handler.holds()))
     }
 
     #[inline(always)]

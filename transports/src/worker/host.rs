@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::AsFd;
 use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -28,7 +28,7 @@ pub(super) const IGNORED_TOKEN: u64 = u64::MAX;
 
 /// What a worker that may sleep needs besides its waker.
 struct Alarm {
-    descriptor: Arc<OwnedFd>,
+    descriptor: Arc<Epoll>,
     timer: TimerFd,
     set_ns: Option<u64>,
 }
@@ -131,7 +131,7 @@ pub(super) struct Hosted<T: Transport> {
     /// Only the built-in transports have one. A program's own is left to itself after a fork.
     notify: Option<fn(&mut T, Transition)>,
     pub waker: Waker,
-    pub descriptor: Option<Arc<OwnedFd>>,
+    pub descriptor: Option<Arc<Epoll>>,
     _host: HostBox,
 }
 
@@ -227,6 +227,6 @@ fn open_alarm(epoll: &Epoll) -> Result<(EventFd, Alarm), Error> {
     for member in [event.as_fd(), timer.as_fd()] {
         epoll.add(member, IGNORED_TOKEN, Interest::IN).map_err(system)?;
     }
-    let descriptor = Arc::new(epoll.duplicate().map_err(system)?.into());
+    let descriptor = Arc::new(epoll.duplicate().map_err(system)?);
     Ok((event, Alarm { descriptor, timer, set_ns: None }))
 }

@@ -3,6 +3,7 @@
 pub(crate) mod builder;
 pub(crate) mod engine;
 mod environment;
+mod extras;
 pub(crate) mod handler;
 pub(crate) mod heap_buffer;
 mod host;
@@ -10,5 +11,6 @@ mod ownership;
 pub(crate) mod poster;
 pub(crate) mod setup;
 pub(crate) mod shared;
+mod topics;
 pub(crate) mod units;
 pub(crate) mod waker;

@@ -22,3 +22,4 @@ mod sleeping;
 mod soak;
 mod steps;
 mod surroundings;
+mod topics;
