@@ -18,12 +18,12 @@
 //! publisher.publish(0, b"101.25")?;
 //!
 //! let mut subscriber = worker.subscriber(Subscribe::to(name).start(Start::Oldest))?;
-//! let mut price = Vec::new();
+//! let mut price = Vec::<u8>::new();
 //! while price.is_empty() {
 //!     worker.progress(&mut Hold);
 //!     subscriber.poll(16, |delivery| {
 //!         if let Delivery::Message(message) = delivery {
-//!             price.extend(message.data());
+//!             price = message.data().to_vec();
 //!         }
 //!     });
 //! }

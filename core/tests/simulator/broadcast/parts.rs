@@ -78,6 +78,7 @@ pub fn payload(sequence: u64, len: usize) -> Vec<u8> {
 pub struct Subscriber {
     pub reader: Reader,
     pub cursor: Rc<Cursor>,
+    #[allow(dead_code, reason = "it keeps the ring alive")]
     pub memory: Rc<HeapRing>,
     pub mode: Mode,
     pub next: u64,
