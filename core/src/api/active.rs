@@ -1,12 +1,20 @@
 //! Active messages: sends, and what a handler can do with one.
 
+use core::hint::cold_path;
+
 use crate::{
     progress::Context,
     state::{data::Data, requests::Delivery},
     transport::Transport,
     types::{Active, Buffer, Completion, Endpoint, Error, Handle, Message, MessageHeader, Posted},
-    types::{Refused, Resource, SendOptions, Stored},
+    types::{Refused, Request, Resource, SendOptions, Stored},
 };
+
+/// A send that was accepted. It is smaller than [`Posted`].
+enum Sent {
+    Now(Buffer),
+    Later(Request),
+}
 
 impl<T: Transport> Context<T> {
     /// Copies an active message out now, or has no effect. It is never queued.
@@ -127,18 +135,39 @@ impl<T: Transport> Context<T> {
         peer: Endpoint,
         message: MessageHeader,
         options: SendOptions,
-        buffer: Buffer,
+        mut buffer: Buffer,
     ) -> Result<Posted, Refused> {
         let header = message.frame_header(None);
-        if !options.synchronous && self.send_at_once(peer, header, &buffer, options.more) {
-            return Ok(Posted::Done(Completion::immediate(peer, buffer.len(), buffer)));
+        if options.synchronous || !self.send_at_once(peer, header, &buffer, options.more) {
+            cold_path();
+            buffer = match self.send_with_request(peer, message, options, buffer.into())? {
+                Sent::Now(buffer) => buffer,
+                Sent::Later(request) => return Ok(Posted::Pending(request)),
+            };
         }
-        let handle = self.post_send(peer, message, options, buffer.into(), Delivery::Caller)?;
-        Ok(self.posted(handle))
+        // Made in this one place, it stays in registers.
+        Ok(Posted::Done(Completion::immediate(peer, buffer.len(), buffer)))
+    }
+
+    #[inline(never)]
+    fn send_with_request(
+        &mut self,
+        peer: Endpoint,
+        message: MessageHeader,
+        options: SendOptions,
+        data: Data,
+    ) -> Result<Sent, Refused> {
+        let handle = self.post_send(peer, message, options, data, Delivery::Caller)?;
+        match self.posted(handle) {
+            Posted::Pending(request) => Ok(Sent::Later(request)),
+            Posted::Done(Completion { status: Ok(()), buffer, .. }) => Ok(Sent::Now(buffer)),
+            Posted::Done(Completion { status: Err(error), buffer, .. }) => {
+                Err(Refused { error, buffer })
+            }
+        }
     }
 
     /// A send that takes a request.
-    #[inline(never)]
     pub(super) fn post_send(
         &mut self,
         peer: Endpoint,

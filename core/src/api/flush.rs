@@ -2,7 +2,6 @@
 
 use crate::{
     progress::Context,
-    state::requests::Delivery,
     transport::Transport,
     types::{Endpoint, Error, Posted},
 };
@@ -14,7 +13,7 @@ impl<T: Transport> Context<T> {
     /// A long message that is not yet received keeps it pending. Later operations do not.
     pub fn flush(&mut self, peer: Endpoint) -> Result<Posted, Error> {
         self.reserve_on(peer)?;
-        let handle = self.start_flush(peer, Delivery::Caller);
+        let handle = self.start_flush(peer);
         Ok(self.posted(handle))
     }
 

@@ -48,6 +48,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// Hands a request that has just been started to the program.
+    #[inline(always)]
     pub(super) fn posted(&mut self, handle: Handle) -> Posted {
         match self.requests.take_or_publish(handle.index()) {
             Some(completion) => Posted::Done(completion),

@@ -116,7 +116,7 @@ impl Index {
     }
 
     /// The head that precedes `key` in its bucket, and the head of `key`.
-    #[inline]
+    #[inline(always)]
     fn find(&self, key: Key) -> (u32, u32) {
         let (mut before, mut head) = (NONE, self.buckets[self.bucket(key)]);
         while let Some(node) =

@@ -51,6 +51,7 @@ impl Pattern {
     }
 
     /// The index of the endpoint that it names as its source.
+    #[inline]
     fn endpoint(&self) -> Option<u32> {
         (self.source | SPACE_BITS != NONE).then_some(self.source & !SPACE_BITS)
     }

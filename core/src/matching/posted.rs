@@ -1,6 +1,8 @@
 //! Receives that wait for a message.
 
-use super::{Class, Index, Pattern};
+use arrayvec::ArrayVec;
+
+use super::{Class, Index, Pattern, SPACE_BITS};
 use crate::memory::{Arena, FlatTable, Links, List, Ring, footprint};
 
 /// The most receives that wait outside the index, and so the most that one arrival has to file.
@@ -15,19 +17,34 @@ struct Filed {
     class: Option<u8>,
 }
 
-/// A pattern with its receive in what would be its padding.
+/// A receive and its pattern, laid out so that two masked comparisons decide a match.
 #[derive(Clone, Copy, Default)]
 struct Fresh {
     tag: u64,
     mask: u64,
     source: u32,
+    source_mask: u32,
     receive: u32,
 }
 
 impl Fresh {
     #[inline]
+    fn new(receive: u32, pattern: Pattern) -> Self {
+        let Pattern { tag, mask, source } = pattern;
+        match pattern.endpoint() {
+            Some(_) => Self { tag, mask, source, source_mask: u32::MAX, receive },
+            None => Self { tag, mask, source: !source, source_mask: SPACE_BITS, receive },
+        }
+    }
+
+    #[inline]
+    fn accepts(&self, tag: u64, source: u32) -> bool {
+        (self.tag ^ tag) & self.mask == 0 && source & self.source_mask == self.source
+    }
+
     fn pattern(&self) -> Pattern {
-        Pattern { tag: self.tag, mask: self.mask, source: self.source }
+        let source = if self.source_mask == SPACE_BITS { !self.source } else { self.source };
+        Pattern { tag: self.tag, mask: self.mask, source }
     }
 }
 
@@ -39,7 +56,7 @@ pub struct Receives {
     filed: FlatTable<Filed>,
     next_order: u64,
     /// Each class, and how many receives it has; one with none is free for another.
-    classes: [(Class, u32); CLASSES],
+    classes: ArrayVec<(Class, u32), CLASSES>,
     index: Index,
     /// The filed receives that name a source, by its endpoint.
     by_endpoint: &'static mut [List],
@@ -104,12 +121,11 @@ impl Receives {
         if self.fresh.is_full() {
             self.file_oldest();
         }
-        let Pattern { tag, mask, source } = pattern;
-        self.fresh.push(Fresh { tag, mask, source, receive });
+        self.fresh.push(Fresh::new(receive, pattern));
     }
 
     /// Takes the earliest receive that accepts a message.
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
         if self.filed_count == 0 {
             let oldest = self.take_oldest_fresh(tag, source);
@@ -122,7 +138,7 @@ impl Receives {
 
     #[inline]
     fn take_oldest_fresh(&mut self, tag: u64, source: u32) -> Option<u32> {
-        self.fresh.pop_if(|it| it.pattern().accepts(tag, source)).map(|it| it.receive)
+        self.fresh.pop_if(|it| it.accepts(tag, source)).map(|it| it.receive)
     }
 
     #[inline(never)]
@@ -164,8 +180,8 @@ impl Receives {
         let Some(oldest) = self.fresh.pop() else { return };
         let (pattern, receive) = (oldest.pattern(), oldest.receive);
         let class = pattern.class();
-        let known = self.classes.iter().position(|&(other, count)| count != 0 && other == class);
-        let number = known.or_else(|| self.classes.iter().position(|&(_, count)| count == 0));
+        let known = self.classes.iter().position(|&(other, _)| other == class);
+        let number = known.or_else(|| self.free_class());
         match number {
             Some(number) => {
                 self.classes[number] = (class, self.classes[number].1 + 1);
@@ -180,6 +196,13 @@ impl Receives {
             Filed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
         self.next_order += 1;
         self.filed_count += 1;
+    }
+
+    fn free_class(&mut self) -> Option<usize> {
+        let unused = self.classes.iter().position(|&(_, count)| count == 0);
+        unused.or_else(|| {
+            self.classes.try_push(Default::default()).ok().map(|()| self.classes.len() - 1)
+        })
     }
 
     fn take_filed(&mut self, tag: u64, source: u32) -> Option<u32> {

@@ -8,23 +8,37 @@ use core::ptr;
 /// vector loop does for lines that another processor has.
 const PIECE_BYTES: usize = 2048;
 
+/// The longest copy that needs no call.
+pub(crate) const SHORT_COPY_BYTES: usize = 256;
+
 /// Copies `len` bytes, without a call for the short lengths that most messages have.
 ///
 /// # Safety
 ///
 /// As for [`ptr::copy_nonoverlapping`].
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy_bytes(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise, and each arm's lower bound is the size of its word.
     unsafe {
-        if (8..=16).contains(&len) {
-            copy_ends::<u64>(from, to, len);
-        } else if (32..=64).contains(&len) {
-            copy_ends::<[u128; 2]>(from, to, len);
-        } else if (64..=128).contains(&len) {
-            copy_ends::<[u128; 4]>(from, to, len);
-        } else if (16..=32).contains(&len) {
+        if len <= 16 {
+            match len {
+                8.. => copy_ends::<u64>(from, to, len),
+                4.. => copy_ends::<u32>(from, to, len),
+                2.. => copy_ends::<u16>(from, to, len),
+                1 => to.write(from.read()),
+                0 => {}
+            }
+        } else if len <= 32 {
             copy_ends::<u128>(from, to, len);
+        } else if len <= 64 {
+            copy_ends::<[u128; 2]>(from, to, len);
+        } else if len <= SHORT_COPY_BYTES {
+            let mut at = len;
+            while at > 64 {
+                at -= 64;
+                ptr::copy_nonoverlapping(from.add(at), to.add(at), 64);
+            }
+            ptr::copy_nonoverlapping(from, to, 64);
         } else {
             ptr::copy_nonoverlapping(from, to, len);
         }
@@ -51,16 +65,28 @@ unsafe fn copy_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
 /// # Safety
 ///
 /// As for [`copy_bytes`].
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
-    // SAFETY: each piece lies inside the caller's ranges.
+    // SAFETY: the caller's promise.
     unsafe {
-        if len <= PIECE_BYTES {
-            return copy_bytes(from, to, len);
+        if len <= SHORT_COPY_BYTES {
+            copy_bytes(from, to, len)
+        } else {
+            copy_in_pieces(from, to, len)
         }
-        for at in (0..len).step_by(PIECE_BYTES) {
-            ptr::copy_nonoverlapping(from.add(at), to.add(at), PIECE_BYTES.min(len - at));
-        }
+    }
+}
+
+/// # Safety
+///
+/// As for [`copy_bytes`].
+#[inline(never)]
+unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+    let mut at = 0;
+    while at < len {
+        // SAFETY: each piece lies inside the caller's ranges.
+        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), PIECE_BYTES.min(len - at)) };
+        at += PIECE_BYTES;
     }
 }
 
@@ -71,6 +97,16 @@ pub(crate) fn prefetch_for_write<T>(_line: *const T) {
     // SAFETY: a prefetch changes nothing and cannot fault. A processor without this one skips it.
     unsafe {
         core::arch::asm!("prefetchw [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Like [`prefetch_for_write`], for the line `OFFSET` bytes further on, in one instruction.
+#[inline]
+pub(crate) fn prefetch_for_write_at<const OFFSET: usize>(_start: *const u8) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    // SAFETY: as in `prefetch_for_write`.
+    unsafe {
+        core::arch::asm!("prefetchw [{} + {}]", in(reg) _start, const OFFSET, options(nostack, readonly, preserves_flags));
     }
 }
 

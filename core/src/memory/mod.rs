@@ -9,7 +9,10 @@ mod table;
 mod timer_tree;
 
 pub use arena::{Arena, footprint};
-pub(crate) use copy::{copy_arrived, copy_bytes, prefetch_for_read, prefetch_for_write};
+pub(crate) use copy::{
+    SHORT_COPY_BYTES, copy_arrived, copy_bytes, prefetch_for_read, prefetch_for_write,
+    prefetch_for_write_at,
+};
 pub use list::{Links, List, Nodes};
 pub use pool::{FlatPool, Pool};
 pub(crate) use ring::Ring;

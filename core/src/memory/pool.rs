@@ -9,8 +9,8 @@ use crate::types::{Handle, Usage};
 struct Slot<T, const CHAINS: usize> {
     generation: u32,
     next_free: u32,
-    links: [Links; CHAINS],
     value: T,
+    links: [Links; CHAINS],
 }
 
 impl<T: Default, const CHAINS: usize> Default for Slot<T, CHAINS> {

@@ -13,7 +13,7 @@ use crate::{
         reply::{self, Filling},
         rma::target,
         send::Send,
-        tag::Burst,
+        tag,
     },
     state::{
         EndpointId, RequestId,
@@ -67,8 +67,8 @@ impl<T: Transport> Context<T> {
         1
     }
 
-    /// Takes a whole tagged message. If it has a receive, so does it take those behind it that have.
-    #[inline]
+    /// Takes a whole tagged message, and if that has a receive, a burst of those behind it.
+    #[inline(always)]
     fn take_tagged(
         &mut self,
         link: LinkId,
@@ -76,26 +76,44 @@ impl<T: Transport> Context<T> {
         message: MessageHeader,
         body: &[u8],
     ) -> usize {
-        let mut burst = Burst::new(&mut self.receives, &mut self.requests, source);
-        if !burst.take(message, body) {
+        if !tag::receive_whole(&mut self.receives, &mut self.requests, source, message, body) {
             self.take_unexpected(link, source.index(), message, body);
             return 1;
         }
         self.transport.consume(link);
-        let limit = if burst.has_receives() { MAX_COMPLETIONS - 1 } else { 0 };
-        let environment = &mut self.environment;
-        self.transport.receive_burst(link, limit, |header, body| {
-            let message = MessageHeader::of_whole_tagged(header);
-            let is_taken = message.is_some_and(|message| burst.take(message, body));
+        self.note_received(source.index(), Credit::of(body.len()), body.len() as u64);
+        if self.receives.is_empty() {
+            // What follows can wait in the link until the program has posted more.
+            self.transport.receive_burst(link, 0, |_, _| false);
+            return 1;
+        }
+        1 + self.take_burst(link, source)
+    }
+
+    /// Takes the whole tagged messages that are next on a link, for as long as they have receives.
+    #[inline(never)]
+    fn take_burst(&mut self, link: LinkId, source: Endpoint) -> usize {
+        let (receives, requests) = (&mut self.receives, &mut self.requests);
+        let (mut blocks, mut bytes) = (0, 0);
+        let count = self.transport.receive_burst(link, MAX_COMPLETIONS - 1, |header, body| {
+            let Some(message) = MessageHeader::of_whole_tagged(header) else { return false };
+            let is_taken = tag::receive_whole(receives, requests, source, message, body);
             if is_taken {
-                environment.trace_received(Some(source), header, body.len());
+                self.environment.trace_received(Some(source), header, body.len());
+                blocks += Credit::of(body.len()).blocks;
+                bytes += body.len() as u64;
             }
             is_taken
         });
-        let (cost, bytes) = burst.end();
-        self.counters.traffic_mut(source.index()).count_received(cost.messages, bytes);
-        self.return_credit(source.index(), cost);
-        cost.messages as usize
+        self.note_received(source.index(), Credit { messages: count as u32, blocks }, bytes);
+        count
+    }
+
+    /// Counts messages that went from their frames to their receives, and gives back their credit.
+    #[inline(always)]
+    fn note_received(&mut self, endpoint: EndpointId, cost: Credit, bytes: u64) {
+        self.counters.traffic_mut(endpoint).count_received(cost.messages, bytes);
+        self.return_credit(endpoint, cost);
     }
 
     #[inline(never)]

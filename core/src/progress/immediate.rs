@@ -19,7 +19,7 @@ const GRANTS: usize = 8;
 
 impl<T: Transport> Context<T> {
     /// Sends a whole message if nothing is in its way. Otherwise it has no effect.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn send_at_once(
         &mut self,
         endpoint: Endpoint,

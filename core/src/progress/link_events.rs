@@ -9,7 +9,6 @@ use crate::{
 };
 
 impl<T: Transport> Context<T> {
-    #[inline(never)]
     pub(super) fn take_link_event(&mut self, event: LinkEvent) {
         let link = match event {
             LinkEvent::Incoming { listener } => return self.on_incoming(listener),

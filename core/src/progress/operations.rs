@@ -132,16 +132,16 @@ impl<T: Transport> Context<T> {
     }
 
     /// Opens a flush. It advances when its endpoint is settled.
-    pub(super) fn open_flush(&mut self, endpoint: Endpoint, delivery: Delivery) -> Handle {
+    pub(super) fn open_flush(&mut self, endpoint: Endpoint) -> Handle {
         let state = RequestState::Flush(Flush::default());
-        let handle = self.open_request(Some(endpoint), state, Data::default(), delivery);
+        let handle = self.open_request(Some(endpoint), state, Data::default(), Delivery::Caller);
         let (entry, requests) = (&mut self.endpoints[endpoint.index()], &mut self.requests);
         self.protocols[endpoint.index() as usize].flushes.begin(entry, requests, handle.index());
         handle
     }
 
-    pub(crate) fn start_flush(&mut self, endpoint: Endpoint, delivery: Delivery) -> Handle {
-        let handle = self.open_flush(endpoint, delivery);
+    pub(crate) fn start_flush(&mut self, endpoint: Endpoint) -> Handle {
+        let handle = self.open_flush(endpoint);
         self.settle(endpoint.index());
         handle
     }
@@ -156,11 +156,9 @@ impl<T: Transport> Context<T> {
         while let Some(endpoint) = self.endpoints.next_from(next) {
             next = endpoint + 1;
             if self.needs_flush(endpoint) {
-                self.requests[whole.index()].retain();
-                self.start_flush(
-                    self.endpoints[endpoint].handle(),
-                    Delivery::Parent(whole.index()),
-                );
+                let part = self.open_flush(self.endpoints[endpoint].handle());
+                self.requests.set_parent(part.index(), whole.index());
+                self.settle(endpoint);
             } else if !self.endpoints[endpoint].is_closing() {
                 let status = self.protocols[endpoint as usize].flushes.take_last_status();
                 self.requests[whole.index()].note(status);

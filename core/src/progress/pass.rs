@@ -1,7 +1,7 @@
 //! One pass of the progress loop.
 
 use super::{Context, Handler};
-use crate::{state::send_queues::Arbiters, transport::Transport};
+use crate::{state::send_queues::Arbiters, transport::Transport, types::LinkEvent};
 
 /// The most frames in a pass, and the most link events. Each transport yields fewer.
 const BUDGET: usize = 256;
@@ -21,11 +21,8 @@ impl<T: Transport> Context<T> {
             let Some(arrival) = self.transport.receive() else { break };
             work += self.take_frame(arrival, holds, handler);
         }
-        while work < limit + BUDGET
-            && let Some(event) = self.transport.event()
-        {
-            self.take_link_event(event);
-            work += 1;
+        if let Some(event) = self.transport.event() {
+            work += self.take_link_events(event);
         }
         if self.queues.is_scheduled() || self.timers.has_ready() {
             work += self.run_queues_and_tasks();
@@ -35,6 +32,19 @@ impl<T: Transport> Context<T> {
         }
         if !handler.holds() && self.endpoints.any_awaits_handler() {
             work += self.deliver_events(handler);
+        }
+        work
+    }
+
+    #[inline(never)]
+    fn take_link_events(&mut self, first: LinkEvent) -> usize {
+        self.take_link_event(first);
+        let mut work = 1;
+        while work < BUDGET
+            && let Some(event) = self.transport.event()
+        {
+            self.take_link_event(event);
+            work += 1;
         }
         work
     }

@@ -10,7 +10,7 @@ use crate::{
         clock::nanoseconds,
         endpoint::{PendingControl, PendingEvents, State},
         links::Role,
-        requests::{Delivery, RequestList},
+        requests::RequestList,
         store::Place,
         timers::{EndpointTask, Task},
     },
@@ -25,7 +25,7 @@ const RELEASE_RETRY_NS: u64 = 5_000_000;
 /// Graceful close.
 impl<T: Transport> Context<T> {
     pub(crate) fn start_close(&mut self, endpoint: Endpoint, timeout: Duration) -> Handle {
-        let (handle, endpoint) = (self.open_flush(endpoint, Delivery::Caller), endpoint.index());
+        let (handle, endpoint) = (self.open_flush(endpoint), endpoint.index());
         self.protocols[endpoint as usize].close = Some(Close::new(handle.index()));
         self.endpoints[endpoint].begin_close();
         self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));

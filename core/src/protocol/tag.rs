@@ -11,7 +11,6 @@ use crate::{
         store::{Record, Store},
     },
     types::{Endpoint, Envelope, Error, Match, MessageHeader},
-    wire::Credit,
 };
 
 #[inline]
@@ -57,41 +56,17 @@ pub(crate) fn envelope(endpoints: &Endpoints, record: &Record) -> Envelope {
     Envelope { source: endpoints[record.endpoint()].handle(), tag, extra, len: record.len() }
 }
 
-/// A run of whole messages from one endpoint that go from their frames straight to their receives.
-/// Their credit and counters are settled once, at its end.
-pub(crate) struct Burst<'a> {
-    receives: &'a mut Receives,
-    requests: &'a mut Requests,
+/// Completes the earliest receive that accepts a whole message, if there is one.
+#[inline(always)]
+pub(crate) fn receive_whole(
+    receives: &mut Receives,
+    requests: &mut Requests,
     source: Endpoint,
-    cost: Credit,
-    bytes: u64,
-}
-
-impl<'a> Burst<'a> {
-    #[inline]
-    pub fn new(receives: &'a mut Receives, requests: &'a mut Requests, source: Endpoint) -> Self {
-        Self { receives, requests, source, cost: Credit::default(), bytes: 0 }
-    }
-
-    /// Completes a receive with this message, if there is one.
-    #[inline]
-    pub fn take(&mut self, message: MessageHeader, body: &[u8]) -> bool {
-        let source = source_in(message.space, self.source.index());
-        let Some(receive) = self.receives.take(message.tag(), source) else { return false };
-        self.requests.complete_receive(receive, self.source, message, body);
-        self.cost = self.cost.plus(Credit::of(body.len()));
-        self.bytes += body.len() as u64;
-        true
-    }
-
-    #[inline]
-    pub fn has_receives(&self) -> bool {
-        !self.receives.is_empty()
-    }
-
-    /// What the messages cost their sender, and their length in all.
-    #[inline]
-    pub fn end(self) -> (Credit, u64) {
-        (self.cost, self.bytes)
-    }
+    message: MessageHeader,
+    body: &[u8],
+) -> bool {
+    let sender = source_in(message.space, source.index());
+    let Some(receive) = receives.take(message.tag(), sender) else { return false };
+    requests.complete_receive(receive, source, message, body);
+    true
 }

@@ -138,7 +138,7 @@ impl Data {
     }
 
     /// Puts `bytes` at the start, if the data is in one piece and has room for them.
-    #[inline]
+    #[inline(always)]
     pub fn copy_in(&mut self, bytes: &[u8]) -> bool {
         let fits =
             matches!(self.shape, Shape::Owned { .. } | Shape::Sink) && bytes.len() <= self.len;

@@ -78,10 +78,12 @@ impl Options {
 
     #[inline(always)]
     pub(crate) fn active(&self, id: u16) -> Result<Active, Error> {
+        let active = Active::new(id).more(self.has(SPINWIRE_MORE));
+        if self.header_len == 0 {
+            return Ok(active);
+        }
         // SAFETY: options come only from `taking`, whose caller vouches for the header.
-        Active::new(id)
-            .more(self.has(SPINWIRE_MORE))
-            .header(unsafe { bytes(self.header, self.header_len) }?)
+        active.header(unsafe { bytes(self.header, self.header_len) }?)
     }
 }
 

@@ -161,10 +161,10 @@ impl FastMember for Shm {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn try_send(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
         let Some(link) = self.links.get_mut(link) else { return false };
-        let sent = body.len() < LONG_BYTES && link.pair.producer.push_known(header, body);
+        let sent = link.pair.producer.push_short(header, body);
         if sent {
             after_frame(link, &mut self.burst);
         }
@@ -172,7 +172,7 @@ impl FastMember for Shm {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn after_frame(link: &mut Link, burst: &mut u32) {
     *burst = burst.wrapping_add(1);
     if *burst > BURST_FRAMES {
@@ -325,7 +325,7 @@ unsafe impl Transport for Shm {
         self.begin_pass(now_ns);
     }
 
-    #[inline]
+    #[inline(always)]
     fn receive(&mut self) -> Option<Arrival> {
         self.next_frame()
     }

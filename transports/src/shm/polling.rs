@@ -35,6 +35,8 @@ pub(super) struct PollSet {
     idle_at_ns: u64,
     /// The worker is spinning with nothing to do, so a frame is probably alone and awaited.
     awaits: bool,
+    /// This pass has taken such a frame.
+    is_lone: bool,
     /// The last pass left the doorbell ringing.
     has_deferred_doorbell: bool,
 }
@@ -57,6 +59,7 @@ impl PollSet {
             left: 0,
             idle_at_ns: BUSY,
             awaits: false,
+            is_lone: false,
             has_deferred_doorbell: false,
         }
     }
@@ -97,7 +100,7 @@ impl Shm {
         if self.doorbell.is_rung() | self.has_chores {
             self.do_chores();
         }
-        self.burst = 0;
+        (self.burst, self.poll_set.is_lone) = (0, false);
         self.poll_set.left = self.poll_set.hot.len();
         // The clock has a new reading in each pass, unless passes follow each other closely.
         self.poll_set.awaits = std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
@@ -107,7 +110,7 @@ impl Shm {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn next_frame(&mut self) -> Option<Arrival> {
         while self.poll_set.left != 0 {
             let id = self.poll_set.current;
@@ -119,7 +122,7 @@ impl Shm {
                         link.prepare_reply();
                         frame.prefetch();
                         // A look at the next line could cost a miss, so the next pass takes it.
-                        self.poll_set.left = 0;
+                        (self.poll_set.left, self.poll_set.is_lone) = (0, true);
                     }
                     let (header, len, body) = (frame.header, frame.len, Some(frame.body));
                     return Some(Arrival { link: id, header, len, body });
@@ -149,6 +152,9 @@ impl Shm {
         limit: usize,
         take: impl FnMut(Header, &[u8]) -> bool,
     ) -> usize {
+        if std::mem::take(&mut self.poll_set.is_lone) {
+            return 0;
+        }
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_up()) else { return 0 };
         let count = link.pair.consumer.take_burst(limit, take);
         if self.poll_set.left != 0 && self.poll_set.current == id {

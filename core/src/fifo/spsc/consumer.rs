@@ -83,10 +83,11 @@ impl<S: Storage> Consumer<S> {
     }
 
     /// The frame that `mark` at `offset` stands for, and its size; unless it stands for none.
-    #[inline]
+    #[inline(always)]
     fn frame(&self, offset: usize, mark: u32) -> Option<(Frame, usize)> {
         let (geometry, len) = (self.storage.geometry(), mark as usize / 2);
-        let prefix = SHORT_PREFIX_BYTES << (mark & FULL);
+        let prefix =
+            SHORT_PREFIX_BYTES + (mark & FULL) as usize * (FULL_PREFIX_BYTES - SHORT_PREFIX_BYTES);
         let bytes = frame_bytes(prefix, len);
         if len > geometry.max_body() || offset + bytes >= geometry.bytes() {
             return None;
@@ -108,7 +109,7 @@ impl<S: Storage> Consumer<S> {
 
     /// The next frame; or `None` if there is none, or if the batch is over and must be freed. A
     /// marker gives [`Corrupt`], after which a user of markers calls [`Consumer::take_marker`].
-    #[inline]
+    #[inline(always)]
     pub fn take(&mut self) -> Result<Option<Frame>, Corrupt> {
         loop {
             let mark = self.mark(self.next.offset);
@@ -158,29 +159,23 @@ impl<S: Storage> Consumer<S> {
         limit: usize,
         mut take: impl FnMut(Header, &[u8]) -> bool,
     ) -> usize {
-        let (mut offset, mut budget, mut count) = (self.next.offset, self.budget.max(1), 0);
-        while count < limit && budget > 0 {
-            let mark = self.mark(offset);
-            let Some((frame, bytes)) = self.frame(offset, mark) else {
-                if mark != WRAP {
-                    break;
-                }
-                cold_path();
-                self.next.offset = offset;
-                let Ok(()) = self.wrap(mark) else { break };
-                offset = 0;
-                continue;
-            };
+        if limit != 0 && self.mark(self.next.offset) == WRAP {
+            cold_path();
+            let _ = self.wrap(WRAP);
+        }
+        let start = self.next.offset;
+        let (mut offset, end, mut count) = (start, start + self.budget.max(1) as usize, 0);
+        while count < limit
+            && offset < end
+            && let Some((frame, bytes)) = self.frame(offset, self.mark(offset))
             // SAFETY: the body is inside the ring, and is not freed while `take` runs.
-            if !take(frame.header, unsafe { slice::from_raw_parts(frame.body.as_ptr(), frame.len) })
-            {
-                break;
-            }
-            (offset, budget, count) =
-                (offset + bytes, budget - bytes as i32 - FRAME_COST, count + 1);
+            && take(frame.header, unsafe { slice::from_raw_parts(frame.body.as_ptr(), frame.len) })
+        {
+            (offset, count) = (offset + bytes, count + 1);
         }
         if count != 0 {
-            (self.next.offset, self.budget) = (offset, budget);
+            self.budget -= (offset - start) as i32 + count as i32 * FRAME_COST;
+            self.next.offset = offset;
             self.publish_limit();
         }
         count
@@ -209,7 +204,7 @@ impl<S: Storage> Consumer<S> {
     /// last, so that they cross together with its mark. A long frame would only be slowed by that.
     #[inline]
     pub fn read_ahead(&self) {
-        if self.last_bytes as usize <= PREFETCH_BYTES {
+        if (LINE_BYTES + 1..=PREFETCH_BYTES).contains(&(self.last_bytes as usize)) {
             let mut offset = LINE_BYTES;
             while offset < self.last_bytes as usize {
                 prefetch_for_read(self.storage.start().wrapping_add(self.next.offset + offset));

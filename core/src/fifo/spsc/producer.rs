@@ -10,7 +10,9 @@ use super::{
     WRAP, frame_bytes,
 };
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
-use crate::memory::{copy_bytes, prefetch_for_read, prefetch_for_write};
+use crate::memory::{
+    SHORT_COPY_BYTES, copy_bytes, prefetch_for_read, prefetch_for_write, prefetch_for_write_at,
+};
 use crate::types::Header;
 
 /// How far ahead a stream prefetches: enough to hide a miss between distant processors.
@@ -69,9 +71,15 @@ impl<S: Storage> Producer<S> {
         Ok(())
     }
 
+    /// Copies in a frame that needs no call: a short one, for which room is known to be free.
+    #[inline(always)]
+    pub fn push_short(&mut self, header: Header, body: &[u8]) -> bool {
+        body.len() <= SHORT_COPY_BYTES && self.push_known(header, body)
+    }
+
     /// As [`Producer::push`], but only into room that is known to be free.
-    #[inline]
-    pub fn push_known(&mut self, header: Header, body: &[u8]) -> bool {
+    #[inline(always)]
+    fn push_known(&mut self, header: Header, body: &[u8]) -> bool {
         let Header([first, _, third]) = header;
         let prefix = if first >> 32 | third == 0 { SHORT_PREFIX_BYTES } else { FULL_PREFIX_BYTES };
         let Some(frame) = self.known_room(prefix, body.len()) else { return false };
@@ -137,7 +145,7 @@ impl<S: Storage> Producer<S> {
     /// # Safety
     ///
     /// `frame` is the known room for this prefix and length, and holds the body.
-    #[inline]
+    #[inline(always)]
     unsafe fn publish(&mut self, frame: NonNull<u8>, header: Header, prefix: usize, len: usize) {
         let (Header([first, second, third]), mut mark) = (header, 2 * len as u32);
         // SAFETY: the consumer has freed the lines, and reads only the mark until that changes.
@@ -156,7 +164,7 @@ impl<S: Storage> Producer<S> {
     /// # Safety
     ///
     /// The next `bytes`, and the line after them, are free.
-    #[inline]
+    #[inline(always)]
     unsafe fn advance(&mut self, mark: u32, bytes: usize) {
         let Cursor { offset, lap, .. } = self.next;
         (self.next.offset, self.last_bytes) = (offset + bytes, bytes as u32);
@@ -210,12 +218,25 @@ impl<S: Storage> Producer<S> {
     }
 
     /// Starts to take from the consumer's cache the room that a stream of such frames will soon fill.
-    #[inline]
+    #[inline(always)]
     pub fn prefetch_stream(&self) {
-        let start = self.next.offset + STREAM_LEAD_BYTES;
-        let end = start + (self.last_bytes as usize).min(2 * PREFETCH_BYTES);
-        if end <= self.free_end {
-            self.prefetch(start..end);
+        let (offset, bytes) = (self.next.offset, self.last_bytes as usize);
+        if offset + STREAM_LEAD_BYTES + bytes > self.free_end {
+            return;
+        }
+        let next = self.storage.start().wrapping_add(offset);
+        // A consumer that has caught up reads past the last frame, by its processor's own
+        // prefetching, and so takes back the near lines. Without these, each frame then has a miss.
+        prefetch_for_write_at::<{ 2 * LINE_BYTES }>(next);
+        prefetch_for_write_at::<{ 4 * LINE_BYTES }>(next);
+        prefetch_for_write_at::<{ 7 * LINE_BYTES }>(next);
+        prefetch_for_write_at::<{ 9 * LINE_BYTES }>(next);
+        prefetch_for_write_at::<STREAM_LEAD_BYTES>(next);
+        let (mut line, end) =
+            (next.wrapping_add(LINE_BYTES), next.wrapping_add(bytes.min(2 * PREFETCH_BYTES)));
+        while bytes > LINE_BYTES && line < end {
+            prefetch_for_write_at::<STREAM_LEAD_BYTES>(line);
+            line = line.wrapping_add(LINE_BYTES);
         }
     }
 
@@ -269,13 +290,13 @@ impl<S: Storage> Producer<S> {
 /// # Safety
 ///
 /// `to` is writable for the length of `body`.
-#[inline]
+#[inline(always)]
 unsafe fn copy_first_line_last(body: &[u8], to: NonNull<u8>) {
     const FIRST_BYTES: usize = LINE_BYTES - SHORT_PREFIX_BYTES;
     let (from, to, len) = (body.as_ptr(), to.as_ptr(), body.len());
     // SAFETY: the caller's promise.
     unsafe {
-        if len <= 2 * LINE_BYTES {
+        if len <= SHORT_COPY_BYTES {
             return copy_bytes(from, to, len);
         }
         ptr::copy_nonoverlapping(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);

@@ -12,7 +12,7 @@ use crate::{
         rendezvous::Receiver,
         reply,
         send::Send,
-        tag::{self, Burst},
+        tag,
     },
     state::{
         RecordId,
@@ -145,16 +145,16 @@ fn done_ends_only_a_request_that_waits_for_it() {
 }
 
 #[test]
-fn burst_completes_matching_receives_in_posting_order() {
+fn whole_messages_complete_matching_receives_in_posting_order() {
     let mut rig = Rig::open(|_| {});
     let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(32, 1)), 32, 1, 0);
     for wanted in [Match::tag(9), Match::ANY, Match::tag(7)] {
         let receive = rig.requests.open(None, buffer(&[0; 2]).into(), Delivery::Handler);
         receives.post(receive.index(), tag::pattern(wanted));
     }
-    let mut burst = Burst::new(&mut receives, &mut rig.requests, rig.side.endpoint().handle());
-    let taken = [&b"ab"[..], b"cde", b"f"].map(|body| burst.take(TAGGED, body));
-    assert_eq!((taken, burst.end()), ([true, true, false], (Credit { messages: 2, blocks: 0 }, 5)));
+    let source = rig.side.endpoint().handle();
+    let receive = |body| tag::receive_whole(&mut receives, &mut rig.requests, source, TAGGED, body);
+    assert_eq!([&b"ab"[..], b"cde", b"f"].map(receive), [true, true, false]);
     let [first, second] = [(); 2].map(|()| rig.requests.next_completion().unwrap());
     assert_eq!((first.status, first.data()), (Ok(()), &b"ab"[..]));
     assert_eq!((second.status, second.data()), (Err(Error::Truncated { len: 3 }), &b"cd"[..]));

@@ -79,8 +79,13 @@ fn operation_waits_for_its_attachment_and_uses_frames_if_that_is_denied() {
 #[test]
 fn reply_to_a_get_pins_its_region_until_it_is_sent() {
     let mut rig = Rig::open(|_| {});
-    let region =
-        rig.regions.register(&mut rig.side.transport, buffer(&pattern(100)), Access::READ, Some(5));
+    let region = rig.regions.register(
+        &mut rig.side.transport,
+        buffer(&pattern(100)),
+        Access::READ,
+        Some(5),
+        0,
+    );
     let record = rig.store.add_reply(rig.side.endpoint(), WireRequestId::default()).unwrap();
     rig.store.set_content(record, target::admit_get(&mut rig.regions, ADDRESS, 90, false));
     rig.regions.deregister(region.unwrap().index(), 0);

@@ -34,7 +34,7 @@ pub(crate) enum Delivery {
     Scope,
     Nobody,
     /// The request of which it is a part.
-    Parent(RequestId),
+    Parent,
 }
 
 /// The lists in which an endpoint keeps the requests that fail with it.
@@ -111,6 +111,8 @@ pub(super) struct Transfer {
     /// The part of its data that has yet to move.
     pub remaining: Range<usize>,
     pub exposure: Option<(Exposure, Window)>,
+    /// Meaningful with [`Delivery::Parent`].
+    pub parent: RequestId,
 }
 
 /// The fields that a plain receive touches come first.
@@ -251,7 +253,7 @@ impl RequestEntry {
     }
 
     /// Makes it the receive of a whole tagged message.
-    #[inline]
+    #[inline(always)]
     pub(super) fn receive_whole(&mut self, source: Endpoint, message: MessageHeader, body: &[u8]) {
         (self.endpoint, self.len) = (Some(source), body.len());
         [self.tag, self.extra] = message.words;

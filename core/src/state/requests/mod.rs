@@ -125,6 +125,13 @@ impl Requests {
         entry
     }
 
+    /// Makes an active request a part of another, which ends after it.
+    pub fn set_parent(&mut self, request: RequestId, parent: RequestId) {
+        self.pool[parent].retain();
+        let entry = &mut self.pool[request];
+        (entry.delivery, entry.transfer.parent) = (Delivery::Parent, parent);
+    }
+
     /// Ends a request that is in no list. If it is part of another, returns that one, which has
     /// taken over its status and must lose a reference.
     #[inline]
@@ -137,7 +144,7 @@ impl Requests {
     }
 
     /// Completes a receive with a whole tagged message.
-    #[inline]
+    #[inline(always)]
     pub fn complete_receive(
         &mut self,
         request: RequestId,
@@ -152,24 +159,21 @@ impl Requests {
         self.deliver(request, delivery);
     }
 
-    #[inline]
+    #[inline(always)]
     fn deliver(&mut self, request: RequestId, delivery: Delivery) -> Option<RequestId> {
-        match delivery {
-            Delivery::Handler => self.completions.push(&mut self.pool, request),
-            Delivery::Caller | Delivery::Scope => {}
-            Delivery::Nobody | Delivery::Parent(_) => {
-                return self.drop_completion(request, delivery);
-            }
+        if delivery == Delivery::Handler {
+            self.completions.push(&mut self.pool, request);
+        } else if let Delivery::Nobody | Delivery::Parent = delivery {
+            return self.drop_completion(request, delivery);
         }
         None
     }
 
     #[cold]
     fn drop_completion(&mut self, request: RequestId, delivery: Delivery) -> Option<RequestId> {
+        let parent = (delivery == Delivery::Parent).then_some(self[request].transfer.parent);
         let status = no_unwind(|| self.free(request).status);
-        let Delivery::Parent(parent) = delivery else { return None };
-        self.pool[parent].note(status);
-        Some(parent)
+        parent.inspect(|&parent| self.pool[parent].note(status))
     }
 
     /// Frees a complete request whose handle the program has never had.
@@ -179,7 +183,7 @@ impl Requests {
     }
 
     /// Ends the start of an operation: takes its completion, or else leaves that to the handler.
-    #[inline]
+    #[inline(always)]
     pub fn take_or_publish(&mut self, request: RequestId) -> Option<Completion> {
         let entry = &mut self.pool[request];
         if entry.stage == Stage::Complete {
