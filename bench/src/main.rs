@@ -28,7 +28,7 @@ use clap::error::ErrorKind;
 
 use crate::control::Control;
 use crate::failure::Result;
-use crate::plan::{Plan, Test};
+use crate::plan::Plan;
 
 fn main() -> ExitCode {
     let matches = options::command().get_matches();
@@ -77,8 +77,9 @@ fn run(matches: &ArgMatches, out: &mut impl Write) -> Result {
 fn sweep(matches: &ArgMatches, out: &mut impl Write) -> Result {
     let plan = plan(matches);
     let bound = |name, usual| matches.get_one(name).copied().unwrap_or(usual);
-    let least = usize::from(plan.test == Test::PutLatency);
-    let range = bound("from", 1).max(least)..=bound("to", 64 << 20);
+    let least = plan.test.least_size();
+    let usual_most = if plan.test.is_topic() { 64 << 10 } else { 64 << 20 };
+    let range = bound("from", 1).max(least)..=bound("to", usual_most);
     if range.is_empty() {
         refuse("--from must not be above --to");
     }

@@ -16,6 +16,10 @@ pub trait Subject {
     fn run(&mut self, count: u64) -> Result;
     /// Ends a pass.
     fn finish(&mut self) -> Result;
+    /// The time that counts since the last call, if that is only a part of the loop's.
+    fn take_own_time(&mut self) -> Option<Duration> {
+        None
+    }
     /// Does what a program does between messages.
     fn idle(&mut self) {}
     /// Fails if the other side has.
@@ -51,10 +55,12 @@ pub fn measure(subject: &mut dyn Subject, plan: &Plan) -> Result<Timing> {
     subject.announce(&passes)?;
     let mut run = Run::new(subject, plan, passes.iter().sum());
     run.whole(warm_up)?;
+    run.subject.take_own_time();
     let elapsed = match plan.rate {
         Some(rate) => run.paced(iters, rate, &mut each_ns)?,
         None => run.whole(iters)?,
     };
+    let elapsed = run.subject.take_own_time().unwrap_or(elapsed);
     if passes.len() == 3 {
         run.singly(iters, &mut each_ns)?;
     }

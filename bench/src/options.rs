@@ -71,6 +71,12 @@ fn with_test_options(command: Command) -> Command {
             .value_parser(count(0, 10_000)),
         option("idle-transport", "NAME", "Their transport [default: the test's]")
             .value_parser(transport),
+        option("readers", "N", "Reliable subscribers in pub-fan [default: 1]")
+            .value_parser(count(0, 1024)),
+        option("idle-readers", "N", "Lossy subscribers of a topic that sleep and never read")
+            .value_parser(count(0, 10_000)),
+        option("group", "ADDRESS:PORT", "Send a topic by multicast; implies --transport udp")
+            .value_parser(host_and_port),
         flag("batch", "Let a stream's sender say that more follows, up to the end of each window"),
         flag("test-requests", "Let tag-bw's receiver test each request, in place of a handler"),
         flag("verify", "Give each message its own content, and check every byte"),
@@ -128,9 +134,10 @@ pub fn plan(matches: &ArgMatches) -> Parsed<Plan> {
     }
     let number = |name| value::<usize>(matches, name);
     let usual = Plan::new(value(matches, "test").ok_or("a test is needed")?);
+    let group = value(matches, "group");
     let plan = Plan {
         test: usual.test,
-        transport: value(matches, "transport"),
+        transport: value(matches, "transport").or(group.map(|_| TransportKind::Udp)),
         connect: value(matches, "connect"),
         cpus: value(matches, "cpus"),
         size: number("size").unwrap_or(usual.size),
@@ -142,6 +149,9 @@ pub fn plan(matches: &ArgMatches) -> Parsed<Plan> {
         depth: number("depth").unwrap_or(usual.depth),
         idle_peers: number("idle-peers").unwrap_or(0),
         idle_transport: value(matches, "idle-transport"),
+        readers: number("readers").unwrap_or(usual.readers),
+        idle_readers: number("idle-readers").unwrap_or(0),
+        group,
         batch: matches.get_flag("batch"),
         test_requests: matches.get_flag("test-requests"),
         verify: matches.get_flag("verify"),
@@ -164,6 +174,23 @@ fn conflict(plan: &Plan) -> Option<&'static str> {
         "the self transport reaches no server, so it cannot go with --connect"
     } else if plan.idle_transport == Some(TransportKind::Loopback) {
         "idle peers are other workers, which the self transport does not reach"
+    } else {
+        return topic_conflict(plan);
+    })
+}
+
+fn topic_conflict(plan: &Plan) -> Option<&'static str> {
+    let is_udp = plan.transport == Some(TransportKind::Udp);
+    let is_shm = plan.connect.is_none() && plan.transport.is_none_or(|it| it == TransportKind::Shm);
+    Some(if plan.readers != 1 && plan.test != Test::PublishFanOut {
+        "--readers needs pub-fan"
+    } else if !plan.test.is_topic() {
+        let has_options = plan.group.is_some() || plan.idle_readers > 0;
+        return has_options.then_some("--group and --idle-readers need a test of topics");
+    } else if !(8..=1 << 20).contains(&plan.size) {
+        "a topic's message holds its number and fits a burst, so --size must be from 8 to 1M"
+    } else if !(is_udp || (is_shm && plan.group.is_none())) {
+        "a topic needs --transport udp, or else shm without --connect and --group"
     } else {
         return None;
     })

@@ -49,6 +49,9 @@ choices!(Test {
     ActiveBandwidth = "am-bw": "A stream of active messages",
     PutBandwidth = "put-bw": "A stream of puts",
     GetBandwidth = "get-bw": "A stream of gets",
+    PublishLatency = "pub-lat": "Ping-pong over two topics; half a round trip",
+    PublishBandwidth = "pub-bw": "A topic's stream to one subscriber",
+    PublishFanOut = "pub-fan": "The publisher's time for a message that --readers subscribers get",
 });
 
 choices!(Wait {
@@ -66,6 +69,16 @@ impl Test {
     pub fn is_stream(self) -> bool {
         use Test::*;
         matches!(self, TagBandwidth | ActiveBandwidth | PutBandwidth | GetBandwidth)
+            || matches!(self, PublishBandwidth | PublishFanOut)
+    }
+
+    pub fn is_topic(self) -> bool {
+        matches!(self, Self::PublishLatency | Self::PublishBandwidth | Self::PublishFanOut)
+    }
+
+    /// The fewest bytes that the test can work with.
+    pub fn least_size(self) -> usize {
+        if self.is_topic() { 8 } else { usize::from(self == Self::PutLatency) }
     }
 
     /// The one size that the test can have, if it has no choice.
@@ -92,6 +105,10 @@ pub struct Plan {
     pub depth: usize,
     pub idle_peers: usize,
     pub idle_transport: Option<TransportKind>,
+    /// A topic's reliable subscribers, and its lossy ones that sleep.
+    pub readers: usize,
+    pub idle_readers: usize,
+    pub group: Option<SocketAddr>,
     pub batch: bool,
     /// Whether a tagged stream's receiver tests each request, and so needs no handler.
     pub test_requests: bool,
@@ -115,6 +132,9 @@ impl Plan {
             depth: if test == Test::TagDepth { 1000 } else { 0 },
             idle_peers: 0,
             idle_transport: None,
+            readers: 1,
+            idle_readers: 0,
+            group: None,
             batch: false,
             test_requests: false,
             verify: false,
@@ -157,6 +177,8 @@ impl Plan {
         add("depth", Some(self.depth.to_string()));
         add("idle-peers", Some(self.idle_peers.to_string()));
         add("idle-transport", self.idle_transport.map(|kind| kind.to_string()));
+        add("readers", self.test.is_topic().then(|| self.readers.to_string()));
+        add("group", self.group.map(|group| group.to_string()));
         add("batch", self.batch.then(String::new));
         add("test-requests", self.test_requests.then(String::new));
         add("verify", self.verify.then(String::new));

@@ -99,6 +99,10 @@ impl Subject for Leader<'_> {
         self.body.finish(self.side)
     }
 
+    fn take_own_time(&mut self) -> Option<Duration> {
+        self.body.take_own_time()
+    }
+
     fn idle(&mut self) {
         self.side.worker.progress(&mut Hold);
     }

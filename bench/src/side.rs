@@ -129,7 +129,7 @@ impl Side {
     }
 
     #[inline(never)]
-    fn await_room(&mut self, waiting: &mut Waiting) -> Result {
+    pub fn await_room(&mut self, waiting: &mut Waiting) -> Result {
         self.poll(&mut Hold, waiting)
     }
 

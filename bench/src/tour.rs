@@ -10,7 +10,7 @@ use crate::plan::{Memory, Plan, Test};
 use crate::report::{ONE_CPU, Report, per_second, size, time};
 use crate::session;
 
-fn stops() -> [(&'static str, Plan); 13] {
+fn stops() -> [(&'static str, Plan); 15] {
     let base = |test| Plan { duration: Duration::from_millis(80), ..Plan::new(test) };
     let on = |kind: TransportKind, test, size| Plan { transport: Some(kind), size, ..base(test) };
     let shared = |plan| Plan { memory: Memory::Shared, ..plan };
@@ -25,6 +25,8 @@ fn stops() -> [(&'static str, Plan); 13] {
         ("tagged stream", on(Shm, Test::TagBandwidth, 64 << 10)),
         ("tagged stream", on(Shm, Test::TagBandwidth, 1 << 20)),
         ("puts, shared memory", shared(on(Shm, Test::PutBandwidth, 1 << 20))),
+        ("topic", on(Shm, Test::PublishLatency, 128)),
+        ("topic, 16 subscribers", Plan { readers: 16, ..on(Shm, Test::PublishFanOut, 128) }),
         ("tagged message", on(Tcp, Test::TagLatency, 8)),
         ("tagged stream, batched", Plan { batch: true, ..on(Tcp, Test::TagBandwidth, 8) }),
         ("tagged stream", on(Tcp, Test::TagBandwidth, 1 << 20)),

@@ -5,7 +5,10 @@ mod exchange;
 mod remote;
 mod sink;
 mod tagged;
+mod topics;
 mod window;
+
+use std::time::Duration;
 
 use spinwire::{Buffer, Match};
 
@@ -22,6 +25,11 @@ pub trait Loop {
     /// Waits until all that was started has arrived.
     fn finish(&mut self, _side: &mut Side) -> Result {
         Ok(())
+    }
+
+    /// The time that counts since the last call, if that is only a part of the loop's.
+    fn take_own_time(&mut self) -> Option<Duration> {
+        None
     }
 }
 
@@ -51,6 +59,9 @@ pub fn build(side: &mut Side, plan: &Plan) -> Result<Box<dyn Loop>> {
         (Test::AddLatency, _) => Ok(Box::new(remote::FetchAdd::new(side, plan)?)),
         (Test::PutBandwidth | Test::GetBandwidth, _) => {
             Ok(Box::new(remote::Transfers::new(side, plan)?))
+        }
+        (Test::PublishLatency | Test::PublishBandwidth | Test::PublishFanOut, _) => {
+            topics::build(side, plan)
         }
         (Test::LineLatency, _) => Err(Failure::new("line-lat uses no worker")),
     }

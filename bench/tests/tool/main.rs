@@ -63,6 +63,20 @@ fn every_test_verifies_on_udp() {
 }
 
 #[test]
+fn topics_run_through_shared_memory_and_datagrams() {
+    for transport in ["shm", "udp"] {
+        for (test, options) in [
+            ("pub-lat", "--iters 20 --wait sleep"),
+            ("pub-bw", "--iters 3000 --size 1001 --wait yield"),
+            ("pub-fan", "--iters 600 --readers 3 --idle-readers 2 --wait sleep"),
+        ] {
+            let result = json(&format!("run {test} --transport {transport} {options}"));
+            assert!(result["test"] == test && result["mean_ns"].as_f64() > Some(0.0), "{result}");
+        }
+    }
+}
+
+#[test]
 fn tour_on_one_cpu_finishes_and_says_that_its_figures_mean_little() {
     // The tool inherits the affinity of this test's thread.
     spinwire_linux::run_on_cpus(&spinwire_linux::allowed_cpus().unwrap()[..1]).unwrap();
