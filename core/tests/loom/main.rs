@@ -5,6 +5,7 @@
 #![cfg(loom)]
 #![allow(unsafe_code)]
 
+mod broadcast;
 mod claim;
 mod model;
 mod queues;
