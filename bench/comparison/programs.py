@@ -41,8 +41,9 @@ def output(command: Sequence[object], env: dict[str, str] | None = None, timeout
 
 def build_spinwire() -> Path:
     print("Building spinwire-perf", file=sys.stderr)
-    log = output(["cargo", "build", "--release", "-p", "spinwire-perf", "--message-format=json"], timeout_s=None)
-    return next(Path(path) for line in log.splitlines() if (path := json.loads(line).get("executable")))
+    log = output(["cargo", "build", "--profile=user", "-p", "spinwire-perf", "--message-format=json"], timeout_s=None)
+    paths = (Path(path) for line in log.splitlines() if (path := json.loads(line).get("executable")))
+    return next(path for path in paths if path.name == "spinwire-perf")
 
 
 def build_ucx(prefix: Path | None) -> Path:

@@ -31,7 +31,7 @@ class Case:
     test: str
     size: int
     depth: int = 0
-    options: str = ""
+    options: str = "--plain"
 
 
 @dataclass(frozen=True)
@@ -132,8 +132,8 @@ def redo_moved(programs: Programs, points: list[Point], rounds: int) -> None:
 
 def cases(programs: Programs, rounds: int) -> dict[str, Point]:
     chosen = {
-        "`tag-depth --depth 1000` on `shm`, 8 B": Case("shm", "tag-depth", 8, depth=1000),
-        "`tag-bw --test-requests` on `shm`, 8 B": Case("shm", "tag-bw", 8, options="--test-requests"),
+        "`tag-depth --plain --depth 1000` on `shm`, 8 B": Case("shm", "tag-depth", 8, depth=1000),
+        "`tag-bw` with a handler on `shm`, 8 B": Case("shm", "tag-bw", 8, options=""),
         "`tag-bw --batch` on `tcp`, 8 B": Case("tcp", "tag-bw", 8, options="--batch"),
     }
     return {label: compare(programs, case, rounds, 4 * RUN_NS, {}) for label, case in chosen.items()}

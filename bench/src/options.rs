@@ -79,6 +79,8 @@ fn with_test_options(command: Command) -> Command {
             .value_parser(host_and_port),
         flag("batch", "Let a stream's sender say that more follows, up to the end of each window"),
         flag("test-requests", "Let tag-bw's receiver test each request, in place of a handler"),
+        flag("plain", "Run UCX's loop as a user would write it, and write and read each payload")
+            .conflicts_with_all(["batch", "verify"]),
         flag("verify", "Give each message its own content, and check every byte"),
         flag("no-percentiles", "Skip the second pass, which times each iteration")
             .conflicts_with("rate"),
@@ -154,6 +156,7 @@ pub fn plan(matches: &ArgMatches) -> Parsed<Plan> {
         group,
         batch: matches.get_flag("batch"),
         test_requests: matches.get_flag("test-requests"),
+        plain: matches.get_flag("plain"),
         verify: matches.get_flag("verify"),
         percentiles: usual.percentiles && !matches.get_flag("no-percentiles"),
     };
@@ -168,6 +171,10 @@ fn conflict(plan: &Plan) -> Option<&'static str> {
         "put-lat watches the bytes that arrive, so --size must be at least 1"
     } else if plan.test == Test::LineLatency && has_peers {
         "line-lat uses no worker, so it takes no --transport, --connect or --idle-peers"
+    } else if plan.plain
+        && !matches!(plan.test, Test::TagLatency | Test::TagDepth | Test::TagBandwidth)
+    {
+        "--plain needs tag-lat, tag-depth or tag-bw"
     } else if plan.rate.is_some() && plan.test.is_stream() {
         "--rate needs a latency test"
     } else if plan.is_loopback() && plan.connect.is_some() {

@@ -112,6 +112,8 @@ pub struct Plan {
     pub batch: bool,
     /// Whether a tagged stream's receiver tests each request, and so needs no handler.
     pub test_requests: bool,
+    /// Whether tagged messages take the loops that a user would first write.
+    pub plain: bool,
     pub verify: bool,
     pub percentiles: bool,
 }
@@ -137,6 +139,7 @@ impl Plan {
             group: None,
             batch: false,
             test_requests: false,
+            plain: false,
             verify: false,
             percentiles: !test.is_stream(),
         }
@@ -181,6 +184,7 @@ impl Plan {
         add("group", self.group.map(|group| group.to_string()));
         add("batch", self.batch.then(String::new));
         add("test-requests", self.test_requests.then(String::new));
+        add("plain", self.plain.then(String::new));
         add("verify", self.verify.then(String::new));
         text
     }

@@ -10,26 +10,28 @@ use crate::plan::{Memory, Plan, Test};
 use crate::report::{ONE_CPU, Report, per_second, size, time};
 use crate::session;
 
-fn stops() -> [(&'static str, Plan); 15] {
+fn stops() -> [(&'static str, Plan); 16] {
     let base = |test| Plan { duration: Duration::from_millis(80), ..Plan::new(test) };
     let on = |kind: TransportKind, test, size| Plan { transport: Some(kind), size, ..base(test) };
+    let plain = |kind, test, size| Plan { plain: true, ..on(kind, test, size) };
     let shared = |plan| Plan { memory: Memory::Shared, ..plan };
     [
         ("bare cache line", base(Test::LineLatency)),
-        ("tagged message", on(Shm, Test::TagLatency, 8)),
-        ("tagged message", on(Shm, Test::TagLatency, 4 << 10)),
-        ("behind 1,000 receives", on(Shm, Test::TagDepth, 8)),
+        ("tagged message", plain(Shm, Test::TagLatency, 8)),
+        ("tagged message", plain(Shm, Test::TagLatency, 4 << 10)),
+        ("behind 1,000 receives", plain(Shm, Test::TagDepth, 8)),
         ("active message", on(Shm, Test::ActiveLatency, 8)),
         ("put, shared memory", shared(on(Shm, Test::PutLatency, 8))),
-        ("tagged stream", on(Shm, Test::TagBandwidth, 8)),
-        ("tagged stream", on(Shm, Test::TagBandwidth, 64 << 10)),
-        ("tagged stream", on(Shm, Test::TagBandwidth, 1 << 20)),
+        ("tagged stream", plain(Shm, Test::TagBandwidth, 8)),
+        ("the same, by a handler", on(Shm, Test::TagBandwidth, 8)),
+        ("tagged stream", plain(Shm, Test::TagBandwidth, 64 << 10)),
+        ("tagged stream", plain(Shm, Test::TagBandwidth, 1 << 20)),
         ("puts, shared memory", shared(on(Shm, Test::PutBandwidth, 1 << 20))),
         ("topic", on(Shm, Test::PublishLatency, 128)),
         ("topic, 16 subscribers", Plan { readers: 16, ..on(Shm, Test::PublishFanOut, 128) }),
-        ("tagged message", on(Tcp, Test::TagLatency, 8)),
+        ("tagged message", plain(Tcp, Test::TagLatency, 8)),
         ("tagged stream, batched", Plan { batch: true, ..on(Tcp, Test::TagBandwidth, 8) }),
-        ("tagged stream", on(Tcp, Test::TagBandwidth, 1 << 20)),
+        ("tagged stream", plain(Tcp, Test::TagBandwidth, 1 << 20)),
     ]
 }
 
@@ -59,6 +61,10 @@ pub fn run(out: &mut impl Write) -> Result {
         row([what, plan.test.name(), via, &size(plan.size as u64), mean, p99, rate, bandwidth])?;
     }
     writeln!(out, "\nLatency is half a round trip. `spinwire-perf run --help` lists every test.")?;
+    writeln!(
+        out,
+        "Tagged rows are `--plain` loops, which write and read each payload, unless they say otherwise."
+    )?;
     if one_cpu {
         writeln!(out, "Note: {ONE_CPU}.")?;
     }

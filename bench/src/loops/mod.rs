@@ -2,6 +2,7 @@
 
 mod active;
 mod exchange;
+mod plain;
 mod remote;
 mod sink;
 mod tagged;
@@ -41,6 +42,7 @@ pub fn build(side: &mut Side, plan: &Plan) -> Result<Box<dyn Loop>> {
     let immediate = side.fits_immediate(plan.size)? && plan.test != Test::SyncLatency;
     let has_sink = side.role == Role::Follower && !plan.test_requests;
     match (plan.test, immediate) {
+        _ if plan.plain => exchange::<plain::Sender, plain::Receiver>(side, plan),
         (Test::TagBandwidth, _) if has_sink && plan.verify => sink::<true>(side, plan),
         (Test::TagBandwidth, _) if has_sink => sink::<false>(side, plan),
         (Test::TagLatency | Test::SyncLatency | Test::TagDepth | Test::TagBandwidth, true) => {

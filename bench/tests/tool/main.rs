@@ -53,6 +53,17 @@ fn stream_that_bypasses_the_caches_verifies_on_shm() {
 }
 
 #[test]
+fn plain_loops_run_with_short_and_long_messages() {
+    for test in ["tag-lat", "tag-depth", "tag-bw"] {
+        for (size, via) in [(0, "shm"), (8, "self"), (300_001, "shm")] {
+            let options = format!("--size {size} --transport {via} --iters 70 --wait sleep");
+            let result = json(&format!("run {test} --plain {options}"));
+            assert!(result["iters"] == 70 && result["mean_ns"].as_f64() > Some(0.0), "{result}");
+        }
+    }
+}
+
+#[test]
 fn every_test_verifies_on_tcp() {
     every_test_verifies_on("tcp");
 }
