@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::dice::singleton;
+use crate::random::singleton;
 
 type Path = (&'static str, &'static str);
 /// By the addresses of the names, which are quicker to compare than their text.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use spinwire_core::{Endpoint, Usage};
 
 use crate::{
-    dice::{MS, US, elapse, log, now_ns},
     machine::{carrier, host, links},
     model::{self, Kind, Operation, Outcome},
+    random::{MS, US, elapse, log, now_ns},
     workload::Program,
     world::World,
 };

@@ -14,8 +14,8 @@ thread_local! {
 /// Prints a line with the simulated time, if this run is a replay.
 macro_rules! log {
     ($($argument:tt)*) => {
-        if crate::dice::LOGS.get() {
-            println!("{:>9} {}", crate::dice::now_ns() / 1000, format_args!($($argument)*));
+        if crate::random::LOGS.get() {
+            println!("{:>9} {}", crate::random::now_ns() / 1000, format_args!($($argument)*));
         }
     };
 }

@@ -14,12 +14,12 @@ use spinwire_core::{
 use zerocopy::IntoBytes;
 
 use crate::{
-    dice::singleton,
     machine::{
         adapter::{node_of, routes_to},
         host,
         links::Frame,
     },
+    random::singleton,
 };
 
 singleton!(Vec<Mailbox>);
@@ -209,12 +209,28 @@ fn posted_receives(count: usize) -> Cost {
     star.finish(count)
 }
 
-fn unexpected_messages(count: usize) -> Cost {
+fn with_unexpected_messages(count: usize) -> Star {
     let mut star = Star::new(1, count);
     (1..=count).for_each(|tag| star.send(0, tag));
     star.settle();
     assert_eq!(star.hub.stats().unexpected_messages, count);
+    star
+}
+
+fn unexpected_messages(count: usize) -> Cost {
+    let mut star = with_unexpected_messages(count);
     (1..=count).rev().for_each(|tag| star.receive(wanted(tag)));
+    star.finish(count)
+}
+
+/// Classes that were used once must not keep the indexes from the class that is used now.
+fn receives_after_other_probes(count: usize) -> Cost {
+    let mut star = with_unexpected_messages(count);
+    for mask in [0xff << 56, u64::MAX, 0xffff << 48] {
+        assert!(star.hub.probe(Match::tag(1 << 60).mask(mask)).unwrap().is_none());
+    }
+    let source = star.hub.endpoints().next().unwrap();
+    (1..=count).rev().for_each(|tag| star.receive(Match::tag(tag as u64).from(source)));
     star.finish(count)
 }
 
@@ -246,4 +262,9 @@ fn cost_follows_the_number_of_posted_receives() {
 #[test]
 fn cost_follows_the_number_of_unexpected_messages() {
     check_growth(unexpected_messages, Limits::DEFAULT.credit_messages);
+}
+
+#[test]
+fn cost_follows_the_number_of_receives_after_other_probes() {
+    check_growth(receives_after_other_probes, Limits::DEFAULT.credit_messages);
 }

@@ -12,9 +12,7 @@ use spinwire_core::{
 };
 
 use crate::{
-    coverage,
-    dice::{self, MS, US, below, bits, elapse, log, now_ns, percent, pick, singleton, soon},
-    ending,
+    coverage, ending,
     machine::{
         adapter::Adapter,
         carrier::{self, Network, Port, Vectors},
@@ -22,6 +20,7 @@ use crate::{
         links::{self, Kind, Links},
     },
     model::{self, Model, Outcome},
+    random::{self, MS, US, below, bits, elapse, log, now_ns, percent, pick, singleton, soon},
     workload::{self, App, Program, survive},
 };
 
@@ -53,7 +52,7 @@ pub struct Node {
 
 /// Runs the history that a seed stands for, and panics if a rule is broken.
 pub fn run(seed: u64) {
-    dice::reset(seed);
+    random::reset(seed);
     let (count, is_calm) = (pick(&[2, 2, 2, 2, 3, 3, 3, 4, 5, 2 + below(15)]), percent(25));
     let kinds = (0..1 + below(2)).map(|_| Kind::random()).collect();
     prepare_machines(count, kinds, pick(&[0, 0, 3, 15]));
@@ -86,6 +85,17 @@ pub fn prepare_machines(count: usize, kinds: Vec<Kind>, refusal_percent: usize) 
     let nodes = (0..count).map(|_| links::Node::default()).collect();
     links::with(|links| *links = Links { nodes, kinds, refusal_percent, ..Links::default() });
     carrier::with(|network| *network = Network::random(count));
+}
+
+pub fn new_worker(
+    node: usize,
+    config: Config,
+    datagrams: Option<datagram::Config>,
+) -> Worker<Adapter> {
+    let datagrams = datagrams.map(|it| Datagrams::new(Port::new(node), it, Vectors).unwrap());
+    let bytes = config.limits.bytes::<Adapter>();
+    let (memory, host) = host::with(|hosts| (hosts.memory(bytes), hosts.host(node)));
+    Worker::new(config, memory, host, Adapter::new(node, config.limits.links(), datagrams)).unwrap()
 }
 
 /// Gives up a run that has failed, without running any more of its workers' code.
@@ -142,12 +152,9 @@ impl World {
             if !is_calm && percent(15) {
                 config.silence_timeout_ns = pick(&[None, Some(10 * MS)]);
             }
-            Datagrams::new(Port::new(index), config, Vectors).unwrap()
+            config
         });
-        let bytes = config.limits.bytes::<Adapter>();
-        let (memory, host) = host::with(|hosts| (hosts.memory(bytes), hosts.host(index)));
-        let worker =
-            Worker::new(config, memory, host, Adapter::new(index, links, datagrams)).unwrap();
+        let worker = new_worker(index, config, datagrams);
         let process = model::with(|model| model.add_process(index, worker.address()));
         log!("node {index} starts process {process}: grows {}, {:?}", config.grows, config.limits);
         let (may_sleep, housekeeps) = (config.may_sleep, config.housekeeping.is_none());

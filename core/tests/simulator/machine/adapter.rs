@@ -16,7 +16,7 @@ use super::{
     windows::Task,
 };
 use crate::{
-    dice::{below, now_ns, percent, pick, soon},
+    random::{below, now_ns, percent, pick, soon},
     world,
 };
 

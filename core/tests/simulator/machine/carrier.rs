@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use spinwire_core::{Error, datagram::*, transport::*};
 
 use super::adapter::{Name, node_of, routes_to};
-use crate::dice::{MS, US, now_ns, percent, pick, singleton, soon};
+use crate::random::{MS, US, now_ns, percent, pick, singleton, soon};
 
 singleton!(Network);
 

@@ -9,7 +9,7 @@ use std::{ptr::NonNull, slice};
 
 use spinwire_core::Buffer;
 
-use crate::dice::{below, singleton};
+use crate::random::{below, singleton};
 
 const ARENA_BYTES: usize = 16 << 20;
 const GUARD_BYTES: usize = 16;

@@ -8,7 +8,7 @@ use spinwire_core::{Error, Host, Memory, MemoryLimit, Trace};
 
 use crate::{
     coverage,
-    dice::{log, now_ns, percent, singleton},
+    random::{log, now_ns, percent, singleton},
     world,
 };
 

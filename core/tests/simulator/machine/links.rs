@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     coverage,
-    dice::{US, below, log, now_ns, percent, pick, singleton, soon},
+    random::{US, below, log, now_ns, percent, pick, singleton, soon},
 };
 
 singleton!(Links);

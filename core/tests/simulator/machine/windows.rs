@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     coverage,
-    dice::{US, now_ns, percent, pick, soon},
+    random::{US, now_ns, percent, pick, soon},
 };
 
 /// The first word of a window's key; the second is an index in the owner's end.

@@ -3,7 +3,7 @@
 use spinwire_core::{Completion, EndpointState, Error, Posted, Request, Resource};
 
 use super::{BLANK, Context, Kind, Message, Model, Outcome, Sight, Sort, payload};
-use crate::{dice::log, machine::heap};
+use crate::{machine::heap, random::log};
 
 impl Model {
     /// Takes what a call answered.

@@ -14,8 +14,8 @@ use spinwire_core::{Address, Endpoint, Error, Listener, Request, Stored, WorkerI
 pub use memory::{Area, COUNTER_BYTES};
 
 use crate::{
-    dice::{log, singleton},
     machine::{adapter::Adapter, heap::Block},
+    random::{log, singleton},
 };
 
 pub type Context = spinwire_core::Context<Adapter>;

@@ -7,9 +7,9 @@ use spinwire_core::{Buffer, Error, Pack, Scope, Scoped, Slices, Unpack, Worker};
 use super::{App, Program, calls::Plan, handler::plan_panic, survive};
 use crate::{
     coverage,
-    dice::{below, log, percent, pick, pick_any},
     machine::adapter::Adapter,
     model::{self, Outcome},
+    random::{below, log, percent, pick, pick_any},
 };
 
 /// Memory that a scope borrows, as a slice or as an object that packs itself and may fail.

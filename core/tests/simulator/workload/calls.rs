@@ -6,9 +6,9 @@ use spinwire_core::{
 
 use super::Program;
 use crate::{
-    dice::{below, percent},
     machine::{adapter::Adapter, heap},
     model::{BLANK, Kind, LONGEST, Outcome},
+    random::{below, percent},
 };
 
 #[derive(Clone, Copy)]

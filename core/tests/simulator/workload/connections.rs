@@ -6,8 +6,8 @@ use spinwire_core::{Address, Connect, Error, PrivateData};
 
 use super::Program;
 use crate::{
-    dice::{below, log, percent, pick},
     model::Kind,
+    random::{below, log, percent, pick},
 };
 
 impl Program<'_> {

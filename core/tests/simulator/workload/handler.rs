@@ -9,9 +9,9 @@ use spinwire_core::{
 use super::Program;
 use crate::{
     coverage,
-    dice::{log, percent, pick},
     machine::adapter::Adapter,
     model::{self, Channel, Context, Sight, Sort, payload},
+    random::{log, percent, pick},
 };
 
 /// The payload of a panic that is part of the workload.

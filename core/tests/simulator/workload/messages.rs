@@ -8,8 +8,8 @@ use super::{
     random_len,
 };
 use crate::{
-    dice::{below, log, percent, pick},
     model::{Kind, LONGEST, Message, Outcome, Sort, Wanted, payload},
+    random::{below, log, percent, pick},
 };
 
 /// Few tags, so that messages and receives compete. They differ in high bits and in low ones.

@@ -13,8 +13,8 @@ pub use handler::{App, survive};
 use spinwire_core::Error;
 
 use crate::{
-    dice::{below, log, percent, pick, pick_any},
     model::{Context, Kind, LONGEST, Model, Outcome},
+    random::{below, log, percent, pick, pick_any},
 };
 
 /// One program, with its worker and the model at hand.

@@ -8,9 +8,9 @@ use super::{
     random_len,
 };
 use crate::{
-    dice::{below, bits, log, percent, pick, pick_any},
     machine::{heap, windows::updated},
     model::{Area, COUNTER_BYTES, Kind, LONGEST, Span, payload},
+    random::{below, bits, log, percent, pick, pick_any},
 };
 
 /// One of the atomics, with operands of the word's width.

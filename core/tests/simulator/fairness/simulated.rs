@@ -1,0 +1,69 @@
+//! Fairness on the simulated links, with small limits.
+
+use spinwire_core::{Config, Context, Limits, Worker, datagram};
+
+use super::{
+    Cluster, WORKERS,
+    program::{Lengths, Program},
+};
+use crate::{
+    machine::{
+        adapter::Adapter,
+        links::{self, Kind},
+    },
+    random::{self, US, bits, elapse, log, percent, pick},
+    seeds, world,
+};
+
+struct Simulated(Vec<Worker<Adapter>>);
+
+impl Simulated {
+    fn new() -> Self {
+        let (kind, has_datagrams) = (Kind::random(), percent(20));
+        log!("datagrams: {has_datagrams}, or else {kind:#?}");
+        world::prepare_machines(WORKERS, vec![kind], 0);
+        let workers = (0..WORKERS).map(|node| {
+            let mut limits = Limits::TINY;
+            (limits.peers, limits.requests, limits.lent_bytes) = (WORKERS, 256, 256);
+            limits.credit_messages = pick(&[1, 4, 12, 100]);
+            limits.credit_bytes = pick(&[1024, 4096, 1 << 16]);
+            limits.reply_slots = pick(&[1, 2, 4]);
+            let datagrams = has_datagrams.then(|| {
+                let mut config = datagram::Config::new("datagrams", limits.links(), 1472, bits());
+                (config.shared_packets, config.silence_timeout_ns) = (pick(&[4, 16]), None);
+                config
+            });
+            world::new_worker(node, Config::new(limits, [bits(), bits(), bits()]), datagrams)
+        });
+        Self(workers.collect())
+    }
+}
+
+impl Cluster for Simulated {
+    type Transport = Adapter;
+    const LENGTHS: Lengths = Lengths { immediate: 16, eager: 200, long: 1000 };
+    const MAX_ROUNDS: usize = 10_000;
+
+    fn context(&mut self, node: usize) -> &mut Context<Adapter> {
+        &mut self.0[node]
+    }
+
+    fn progress(&mut self, node: usize, program: &mut Program) -> usize {
+        elapse(10 * US);
+        self.0[node].progress(program)
+    }
+
+    fn start_faults(&mut self) {
+        links::with(|links| links.refusal_percent = pick(&[0, 0, 3]));
+    }
+}
+
+#[test]
+fn no_endless_stream_starves_anything_else() {
+    let mut longest = 0;
+    seeds::check_each("fairness::simulated", seeds::chosen(), |seed| {
+        random::reset(seed);
+        longest = longest.max(super::check(Simulated::new()));
+    });
+    println!("the longest wait was {longest} rounds");
+}
