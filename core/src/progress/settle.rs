@@ -54,7 +54,7 @@ impl<T: Transport> Context<T> {
             return false;
         };
         let Err(refusal) = self.send_control_frame(endpoint, frame) else {
-            self.endpoints[endpoint].clear_control(frame);
+            self.endpoints[endpoint].note_control_sent(frame);
             return true;
         };
         self.endpoints[endpoint].wait_for_turn(Senders::CONTROL);

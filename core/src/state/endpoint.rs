@@ -449,6 +449,15 @@ impl EndpointEntry {
         }
     }
 
+    /// A pending control frame has left.
+    #[inline]
+    pub fn note_control_sent(&mut self, frame: PendingControl) {
+        self.control -= frame;
+        if self.turns.is_contended() {
+            self.wakeups |= self.turns.note_control_frame();
+        }
+    }
+
     pub fn clear_control(&mut self, frames: PendingControl) {
         self.control -= frames;
     }

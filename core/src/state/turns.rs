@@ -13,7 +13,7 @@ bitflags::bitflags! {
         const OPERATIONS = 4;
         const RENDEZVOUS_DATA = 8;
         const COPIES = 16;
-        /// Control frames. They are few and short, so they always go first.
+        /// Control frames. They are few and short, so they go first, up to a limit.
         const CONTROL = 32;
         /// What the program sends, now or from its queue.
         const PROGRAM = 1 | 4;
@@ -23,11 +23,17 @@ bitflags::bitflags! {
 /// How long room is kept for a refused immediate send, which the program may never try again.
 const RESERVATION_NS: u64 = 1_000_000;
 
+/// After so many control frames, one who has waited meanwhile goes first. A peer can cause an endless
+/// stream of grants or acknowledgements, which would fill a small link.
+const MAX_CONTROL_RUN: u8 = 8;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Turns {
     waiting: Senders,
     /// Whose turn ended last.
     last: Senders,
+    /// The control frames that have passed waiting senders since one of those had a turn.
+    control_run: u8,
     /// When an immediate send loses its place. It is set once there may be room.
     reserved_until_ns: Option<u64>,
 }
@@ -44,10 +50,10 @@ impl Turns {
 
     /// Says whether `sender` may use the link now. If not, it waits for the end of another's turn.
     pub fn claim(&mut self, sender: Senders, now_ns: u64) -> bool {
-        if !self.is_contended() || sender == Senders::CONTROL {
+        self.expire(now_ns);
+        if !self.is_contended() || (sender == Senders::CONTROL && !self.control_yields()) {
             return true;
         }
-        self.expire(now_ns);
         self.waiting |= sender;
         self.holder() == sender
     }
@@ -56,16 +62,29 @@ impl Turns {
     pub fn expire(&mut self, now_ns: u64) {
         if self.reserved_until_ns.take_if(|&mut until_ns| until_ns <= now_ns).is_some() {
             self.waiting -= Senders::IMMEDIATE;
+            self.control_run = 0;
         }
+    }
+
+    fn control_yields(&self) -> bool {
+        self.control_run == MAX_CONTROL_RUN && !(self.waiting - Senders::CONTROL).is_empty()
+    }
+
+    /// Counts a control frame that has left. Returns those who go before the next one.
+    pub fn note_control_frame(&mut self) -> Senders {
+        let passed = self.waiting - Senders::CONTROL;
+        self.control_run = MAX_CONTROL_RUN.min(self.control_run + u8::from(!passed.is_empty()));
+        if self.control_yields() { passed } else { Senders::empty() }
     }
 
     /// The first waiting sender after the one that went last.
     fn holder(&self) -> Senders {
-        if self.waiting.contains(Senders::CONTROL) {
+        if self.waiting.contains(Senders::CONTROL) && !self.control_yields() {
             return Senders::CONTROL;
         }
-        let later = self.waiting.iter().find(|sender| sender.bits() > self.last.bits());
-        later.or_else(|| self.waiting.iter().next()).unwrap_or_default()
+        let others = self.waiting - Senders::CONTROL;
+        let later = others.iter().find(|sender| sender.bits() > self.last.bits());
+        later.or_else(|| others.iter().next()).unwrap_or_default()
     }
 
     /// Notes that `sender` was refused.
@@ -84,10 +103,11 @@ impl Turns {
         if !self.waiting.contains(sender) {
             return Senders::empty();
         }
-        match sender {
-            Senders::CONTROL => {}
-            Senders::IMMEDIATE => (self.last, self.reserved_until_ns) = (sender, None),
-            _ => self.last = sender,
+        if sender != Senders::CONTROL {
+            (self.last, self.control_run) = (sender, 0);
+        }
+        if sender == Senders::IMMEDIATE {
+            self.reserved_until_ns = None;
         }
         let others = self.waiting - sender;
         self.waiting = others & (Senders::IMMEDIATE | Senders::CONTROL);
@@ -131,6 +151,19 @@ mod tests {
         turns.wait(Senders::CONTROL);
         assert!(!turns.claim(Senders::IMMEDIATE, 0) && !turns.claim(Senders::REPLIES, 0));
         assert_eq!(turns.end(Senders::CONTROL), Senders::IMMEDIATE | Senders::REPLIES);
+    }
+
+    #[test]
+    fn endless_control_frames_let_a_waiting_sender_through() {
+        let mut turns = Turns::default();
+        turns.wait(Senders::OPERATIONS);
+        for _ in 0..MAX_CONTROL_RUN {
+            assert!(turns.claim(Senders::CONTROL, 0));
+            turns.note_control_frame();
+        }
+        assert!(!turns.claim(Senders::CONTROL, 0) && turns.claim(Senders::OPERATIONS, 0));
+        turns.end(Senders::OPERATIONS);
+        assert!(turns.claim(Senders::CONTROL, 0));
     }
 
     #[test]

@@ -10,7 +10,7 @@ use super::{
 use crate::{random, seeds};
 
 /// A run on a real transport takes as long as so many simulated ones.
-const COST: u64 = 20;
+const COST: u64 = 50;
 
 impl spinwire::Handler for Program {
     fn on_message(&mut self, cx: &mut spinwire::Context, message: Message<'_>) {
@@ -29,7 +29,7 @@ impl spinwire::Handler for Program {
 impl Cluster for [Worker; WORKERS] {
     type Transport = Transports;
     const LENGTHS: Lengths = Lengths { immediate: 1024, eager: 12_000, long: 300_000 };
-    const MAX_ROUNDS: usize = 5_000;
+    const MAX_ROUNDS: usize = 20_000;
 
     fn context(&mut self, node: usize) -> &mut Context<Transports> {
         &mut self[node]
