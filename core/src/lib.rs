@@ -53,10 +53,12 @@ pub use api::{
     worker::Worker,
 };
 pub use progress::{Context, Handler, Hold};
+#[doc(hidden)]
+pub use types::Sample;
 pub use types::{
-    Access, Active, Address, Atomic, Buffer, Completion, Config, Connect, ConnectRequest, Endpoint,
-    EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Host, Key, Limits, Listener,
-    Match, Memory, MemoryLimit, Message, Pack, PassedOver, Posted, PrivateData, Refused, Region,
-    Release, Request, Resource, Slices, Stats, Stored, Tag, Trace, TracedFrame, Traffic, Unpack,
-    Usage, Verdict, Word, WorkerId,
+    Access, Active, Address, Atomic, Blocker, Buffer, Completion, Config, Connect, ConnectRequest,
+    Endpoint, EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Host, Key, Limits,
+    Listener, Match, Memory, MemoryLimit, Message, Pack, PassedOver, PeerOrigin, Posted,
+    PrivateData, Refused, Region, Release, Request, Resource, Slices, Stats, Stored, Tag, Trace,
+    TracedFrame, Traffic, Unpack, Usage, Verdict, Word, WorkerId,
 };

@@ -176,7 +176,9 @@ impl<T: Transport> Context<T> {
         data: Data,
         delivery: Delivery,
     ) -> Result<Handle, Refused> {
-        let ((), data) = data.unless_refused(self.reserve_on(peer))?;
+        let sendable = self.endpoints.get(peer).and_then(|entry| entry.check_sendable());
+        let reserved = sendable.and_then(|()| self.reserve_requests(Some(peer), 1));
+        let ((), data) = data.unless_refused(reserved)?;
         Ok(self.start_send(peer, message, options, data, delivery))
     }
 }

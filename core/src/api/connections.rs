@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use crate::{
     progress::Context,
-    protocol::close::status_after_end,
+    protocol::close::{CANNOT_DRAIN, status_after_end},
     state::endpoint::State,
     transport::Transport,
     types::{Address, Buffer, Completion, Connect, Endpoint, Error, Listener, Posted},
@@ -89,12 +89,40 @@ impl<T: Transport> Context<T> {
             return Ok(Posted::Done(Completion { status, ..completion }));
         }
         self.endpoints.usable(peer)?;
-        // The pool keeps a request for each endpoint's close, beyond the limit.
-        if !self.requests.has_free(1) {
-            self.reserve_requests(None, 1)?;
-        }
+        self.reserve_close()?;
         let handle = self.start_close(peer, timeout);
         Ok(self.posted(handle))
+    }
+
+    /// Like [`close`](Self::close), but first takes all that the peer has accepted for sending.
+    ///
+    /// The peer gets [`Draining`](crate::EventKind::Draining), and its new sends fail with
+    /// [`Error::Closed`]. The endpoint works as before, so each message can still be answered. The
+    /// close begins once the peer's last message has been handled, received or discarded, and the
+    /// worker has no completion left to hand out. So a message that is kept holds it off.
+    ///
+    /// `timeout` covers both parts. If the endpoint ends before the close has begun, it gives its
+    /// event and must be released, as any other. A peer of release 0.1 cannot be drained, which is
+    /// [`Error::Unavailable`].
+    pub fn drain(&mut self, peer: Endpoint, timeout: Duration) -> Result<Posted, Error> {
+        let entry = self.endpoints.get(peer)?;
+        if let State::Ended(_) = entry.state() {
+            return self.close(peer, timeout);
+        }
+        if self.protocols[peer.index() as usize].close.is_some() {
+            return Err(Error::Closed);
+        }
+        if entry.is_open() && !entry.thresholds().peer_is_extended {
+            return Err(CANNOT_DRAIN);
+        }
+        self.reserve_close()?;
+        let handle = self.start_drain(peer, timeout);
+        Ok(self.posted(handle))
+    }
+
+    /// The pool keeps a request for each endpoint's close, beyond the limit.
+    fn reserve_close(&mut self) -> Result<(), Error> {
+        if self.requests.has_free(1) { Ok(()) } else { self.reserve_requests(None, 1) }
     }
 
     /// Releases an endpoint at once, with its stored messages. Do this once it has failed or closed.

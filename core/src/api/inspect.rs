@@ -4,9 +4,9 @@ use core::fmt;
 
 use crate::{
     progress::Context,
-    state::endpoint::{EndpointEntry, State},
+    state::endpoint::EndpointEntry,
     transport::Transport,
-    types::{BLOCK_BYTES, Endpoint, EndpointInfo, EndpointState, Error, Limits, Stats, Usage},
+    types::{Endpoint, EndpointInfo, Error, Limits, Stats},
 };
 
 impl<T: Transport> Context<T> {
@@ -37,19 +37,7 @@ impl<T: Transport> Context<T> {
 
     /// The worker's counters. It takes time in proportion to the `peers` limit.
     pub fn stats(&self) -> Stats {
-        Stats {
-            traffic: self.counters.total(self.endpoints.iter().map(EndpointEntry::index)),
-            unknown_messages: self.counters.unknown_messages(),
-            queued: self.endpoints.iter().map(EndpointEntry::queued_operations).sum(),
-            posted_receives: self.receives.count(),
-            unexpected_messages: self.store.unexpected_count(),
-            endpoints: self.endpoints.usage(),
-            links: self.links.usage(),
-            requests: self.requests.usage(),
-            regions: self.regions.usage(),
-            stored_messages: self.store.record_usage(),
-            stored_bytes: self.store.byte_usage(),
-        }
+        self.collect_stats()
     }
 
     /// The endpoints that the program has not released.
@@ -59,42 +47,9 @@ impl<T: Transport> Context<T> {
 
     /// An endpoint's state, transport, thresholds and counters.
     pub fn endpoint_info(&self, peer: Endpoint) -> Result<EndpointInfo<'_>, Error> {
-        let entry = self.endpoints.get(peer)?;
-        let (wireup, thresholds) =
-            (&self.protocols[peer.index() as usize].wireup, entry.thresholds());
-        let (held, share) = (entry.receive_credit().held(), entry.receive_credit().share());
-        let available = entry.send_credit().available();
-        let bytes = |blocks: u32| (blocks as usize).saturating_mul(BLOCK_BYTES);
-        Ok(EndpointInfo {
-            state: match entry.state() {
-                State::Ended(Error::Closed) => EndpointState::Closed,
-                State::Ended(error) => EndpointState::Failed(error),
-                _ if entry.is_closing() => EndpointState::Closing,
-                State::Open => EndpointState::Connected,
-                _ => EndpointState::Connecting,
-            },
-            peer: entry.peer_id(),
-            private_data: wireup.peer_data(),
-            listener: wireup.listener(),
-            transport: Some(thresholds.link.name).filter(|name| !name.is_empty()),
-            delivers_on_send: thresholds.link.delivers_on_commit,
-            passed_over: wireup.passed_over(),
-            immediate_limit: thresholds.immediate,
-            eager_limit: thresholds.eager_tagged,
-            lent_limit: thresholds.eager_active,
-            direct_from: Some(thresholds.link.expose_from)
-                .filter(|&from| from != usize::MAX)
-                .map(|from| from.max(thresholds.eager_tagged + 1)),
-            traffic: self.counters.traffic(peer.index()),
-            queued: entry.queued_operations(),
-            send_credit: available.messages as usize,
-            send_credit_bytes: bytes(available.blocks),
-            stored_messages: Usage {
-                used: held.messages as usize,
-                capacity: share.messages as usize,
-            },
-            stored_bytes: Usage { used: bytes(held.blocks), capacity: bytes(share.blocks) },
-        })
+        self.endpoints.get(peer)?;
+        let passed_over = self.protocols[peer.index() as usize].wireup.passed_over();
+        Ok(EndpointInfo { passed_over, ..self.describe(peer.index()) })
     }
 }
 

@@ -142,7 +142,9 @@ impl<T: Transport> Context<T> {
         len: usize,
         right: Access,
     ) -> Result<RemoteAddress, Error> {
-        target.key.address(self.endpoints.usable(target.peer)?.peer_id(), target.offset, len, right)
+        let entry = self.endpoints.get(target.peer)?;
+        entry.check_sendable()?;
+        target.key.address(entry.peer_id(), target.offset, len, right)
     }
 
     #[inline(never)]

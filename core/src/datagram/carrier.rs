@@ -48,6 +48,11 @@ pub unsafe trait Carrier {
         Some(Entrance::Address)
     }
 
+    /// Who `peer` is, for the program.
+    fn origin(&self, _peer: &Self::Peer) -> crate::types::PeerOrigin {
+        crate::types::PeerOrigin::Unknown
+    }
+
     /// Prepares a link, of either side, and returns the longest datagram that its path carries.
     fn open(&mut self, link: LinkId, peer: &Self::Peer) -> Result<usize, Error>;
 

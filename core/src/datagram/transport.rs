@@ -14,8 +14,8 @@ use super::{
 use crate::{
     Error,
     transport::{
-        Arrival, Greeting, Header, LinkEvent, LinkId, Properties, Refusal, Routes, Target,
-        Transport,
+        Arrival, Greeting, Header, LinkEvent, LinkId, PeerOrigin, Properties, Refusal, Routes,
+        Target, Transport,
     },
 };
 
@@ -144,6 +144,11 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         let connection = self.links.connections[link.index()].as_ref();
         let max_body = connection.map_or(MIN_BODY, |connection| connection.max_body());
         Properties::new(self.links.config.name, max_body)
+    }
+
+    fn origin(&self, link: LinkId) -> PeerOrigin {
+        let connection = self.links.connections[link.index()].as_ref();
+        connection.map_or(PeerOrigin::Unknown, |connection| self.carrier.origin(&connection.peer))
     }
 
     fn greet(

@@ -10,7 +10,8 @@ use crate::{
     state::{
         EndpointId, clock::Clock, counters::Counters, endpoints::Endpoints,
         environment::Environment, links::Links, listeners::Listeners, regions::Regions,
-        requests::Requests, send_queues::SendQueues, store::Store, timers::Timers, turns::Senders,
+        requests::Requests, sampling::Sampling, send_queues::SendQueues, store::Store,
+        timers::Timers, turns::Senders,
     },
     transport::Transport,
     types::{Config, Error, Host, Limits, Memory, MemoryLimit},
@@ -32,6 +33,7 @@ pub struct Context<T: Transport, Unsized: ?Sized = [()]> {
     pub(crate) regions: Regions,
     pub(crate) listeners: Listeners<T::Name>,
     pub(crate) counters: Counters,
+    pub(super) sampling: Sampling,
 
     // The protocols' own state: of each request, each endpoint and each link.
     pub(super) states: Table<RequestState>,
@@ -104,6 +106,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             regions: Regions::new(arena, limits.regions, salt(4)),
             listeners: Listeners::new(arena, limits.listeners, salt(3)),
             counters: Counters::new(arena, limits.peers),
+            sampling: Sampling::default(),
             states: Table::new(arena, requests),
             protocols: arena.take(limits.peers, EndpointProtocols::default),
             exports: arena.take(limits.links(), Exports::default),

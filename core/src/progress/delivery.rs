@@ -169,6 +169,9 @@ impl<T: Transport> Context<T> {
             (PendingEvents::CONNECT_REQUEST, _) => return self.ask_for_verdict(endpoint, handler),
             (PendingEvents::CONNECTED, _) => EventKind::Connected,
             (PendingEvents::STALLED, _) => EventKind::Stalled,
+            (PendingEvents::SILENT, _) => EventKind::Silent,
+            (PendingEvents::RESPONSIVE, _) => EventKind::Responsive,
+            (PendingEvents::DRAINING, _) => EventKind::Draining,
             (PendingEvents::ENDED, State::Ended(Error::Closed)) => EventKind::Closed,
             (PendingEvents::ENDED, State::Ended(error)) => EventKind::Failed(error),
             _ => EventKind::Writable,
@@ -196,7 +199,13 @@ impl<T: Transport> Context<T> {
         let wireup = &self.protocols[endpoint.index() as usize].wireup;
         let peer = self.endpoints[endpoint.index()].peer_id();
         let (Some(listener), Some(peer)) = (wireup.listener(), peer) else { return };
-        let request = ConnectRequest { endpoint, listener, peer, private_data: wireup.peer_data() };
+        let request = ConnectRequest {
+            endpoint,
+            listener,
+            peer,
+            private_data: wireup.peer_data(),
+            origin: wireup.origin(),
+        };
         let mut pending = PendingVerdict { cx: self, endpoint, verdict: Verdict::Reject };
         pending.verdict = handler.on_request(pending.cx, &request);
     }

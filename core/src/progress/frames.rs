@@ -156,7 +156,10 @@ impl<T: Transport> Context<T> {
     fn end_frame(&mut self, link: LinkId, result: Result<(), Error>) {
         match (result, self.links.owner(link)) {
             (Err(error), _) => self.on_link_down(link, error),
-            (Ok(()), Some(endpoint)) => self.settle(endpoint),
+            (Ok(()), Some(endpoint)) => {
+                self.protocols[endpoint as usize].heartbeats.note_frame();
+                self.settle(endpoint);
+            }
             (Ok(()), None) => {}
         }
     }
@@ -315,6 +318,9 @@ impl<T: Transport> Context<T> {
                 attachments.on_detach_request(connection.endpoint, slot)?
             }
             Frame::Detached { slot } => exports.on_detached(parts.regions, slot)?,
+            Frame::Heartbeat { period_ns } => self.on_heartbeat(endpoint, period_ns),
+            Frame::Drain => self.on_drain(endpoint),
+            Frame::Drained => self.on_drained(endpoint),
             Frame::Close => return Err(Error::Closed),
             _ => return Err(Error::Protocol("a greeting came after wireup")),
         }

@@ -116,7 +116,8 @@ impl<T: Transport> Context<T> {
     /// Checks that an immediate operation on `len` bytes is possible, and would overtake nothing.
     #[inline]
     fn check_immediate(&mut self, endpoint: Endpoint, len: usize) -> Result<EndpointId, Error> {
-        let entry = self.endpoints.usable(endpoint)?;
+        let entry = self.endpoints.get(endpoint)?;
+        entry.check_sendable()?;
         let limit = entry.thresholds().immediate;
         if !entry.is_open() {
             Err(Error::NotConnected)

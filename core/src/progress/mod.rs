@@ -9,16 +9,21 @@
 //! | `settle` | Carries out what a protocol has marked on an endpoint |
 //! | `completion`, `delivery` | End requests, and call the handler |
 //! | `wireup`, `teardown` | Begin and end endpoints and links |
+//! | `drain`, `heartbeats` | Run the timers of a close that drains, and of heartbeats |
+//! | `monitor` | Describes the worker, to the program and to other processes |
 //! | `time` | The clock, timers and sleep |
 
 mod completion;
 mod context;
 mod delivery;
+mod drain;
 mod frames;
 mod handler;
+mod heartbeats;
 mod immediate;
 mod link_events;
 mod messages;
+mod monitor;
 mod operations;
 mod pass;
 mod replies;

@@ -3,7 +3,7 @@
 
 use super::Context;
 use crate::{
-    protocol::credit,
+    protocol::{credit, heartbeat},
     state::{
         EndpointId,
         endpoint::PendingControl,
@@ -13,6 +13,7 @@ use crate::{
     },
     transport::Transport,
     types::Refusal,
+    wire::Frame,
 };
 
 impl<T: Transport> Context<T> {
@@ -76,7 +77,7 @@ impl<T: Transport> Context<T> {
             PendingControl::WELCOME => protocols.wireup.send_welcome(connection, parts.config),
             PendingControl::READY => {
                 protocols.wireup.send_ready(connection, parts.config)?;
-                self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
+                self.on_open(endpoint);
                 Ok(())
             }
             PendingControl::GRANT => credit::send_grant(connection),
@@ -88,6 +89,9 @@ impl<T: Transport> Context<T> {
                 let exports = &mut parts.exports[connection.endpoint.link().index()];
                 exports.send_frames(connection, parts.regions)
             }
+            PendingControl::HEARTBEAT => heartbeat::send(connection, parts.config),
+            PendingControl::DRAIN => connection.send_frame(Frame::Drain, false),
+            PendingControl::DRAINED => connection.send_frame(Frame::Drained, false),
             _ => protocols.close.as_mut().map_or(Ok(()), |close| close.send(connection)),
         }
     }

@@ -6,7 +6,7 @@ use super::Context;
 use crate::{
     protocol::{close::Close, reply::Filling, wireup::receive_limits},
     state::{
-        EndpointId,
+        EndpointId, RequestId,
         clock::nanoseconds,
         endpoint::{PendingControl, PendingEvents, State},
         links::Role,
@@ -15,7 +15,7 @@ use crate::{
         timers::{EndpointTask, Task},
     },
     transport::Transport,
-    types::{Endpoint, Error, Handle, LinkId},
+    types::{Endpoint, Error, Handle, LinkId, Sample},
     wire::ReceiveLimits,
 };
 
@@ -25,13 +25,19 @@ const RELEASE_RETRY_NS: u64 = 5_000_000;
 /// Graceful close.
 impl<T: Transport> Context<T> {
     pub(crate) fn start_close(&mut self, endpoint: Endpoint, timeout: Duration) -> Handle {
+        self.cancel_drain(endpoint.index());
         let (handle, endpoint) = (self.open_flush(endpoint), endpoint.index());
-        self.protocols[endpoint as usize].close = Some(Close::new(handle.index()));
-        self.endpoints[endpoint].begin_close();
         self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));
+        self.begin_close(endpoint, handle.index());
+        handle
+    }
+
+    /// Closes with a request that has begun as a flush.
+    pub(super) fn begin_close(&mut self, endpoint: EndpointId, request: RequestId) {
+        self.protocols[endpoint as usize].close = Some(Close::new(request));
+        self.endpoints[endpoint].begin_close();
         self.decline_all(endpoint, |record| record.place() != Place::InUse);
         self.settle(endpoint);
-        handle
     }
 
     pub(super) fn step_close(&mut self, endpoint: EndpointId) {
@@ -152,6 +158,8 @@ impl<T: Transport> Context<T> {
         let credit = self.endpoints[endpoint].receive_credit().share();
         self.store.unreserve(ReceiveLimits { credit, ..receive_limits(&self.config) }.share());
         self.counters.retire(endpoint);
+        let now_ns = self.clock.now_ns();
+        self.environment.publish(Sample::Endpoint { index: endpoint, now_ns, info: None });
         self.endpoints.free(endpoint);
     }
 

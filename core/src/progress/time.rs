@@ -46,6 +46,7 @@ impl<T: Transport> Context<T> {
         if must_housekeep || has_slept || self.config.housekeeping.is_some_and(is_due) {
             self.clock.note_housekeeping();
             self.transport.housekeep(now_ns);
+            self.publish(false);
         }
         self.timers.advance(now_ns);
     }
@@ -80,6 +81,10 @@ impl<T: Transport> Context<T> {
                 self.settle(endpoint);
             }
             EndpointTask::Close => self.step_close(endpoint),
+            EndpointTask::Drain => self.step_drain(endpoint),
+            EndpointTask::AnswerDrain => self.answer_drain(endpoint),
+            EndpointTask::CheckPeer => self.check_peer(endpoint),
+            EndpointTask::SendHeartbeat => self.send_heartbeat(endpoint),
         }
     }
 
@@ -93,6 +98,7 @@ impl<T: Transport> Context<T> {
         if !self.transport.arm() {
             return false;
         }
+        self.publish(true);
         let deadlines = [self.timers.deadline_ns(), self.transport.deadline_ns()];
         let (alarm_ns, host) = (deadlines.into_iter().flatten().min(), self.environment.host_mut());
         alarm_ns.is_none_or(|alarm_ns| alarm_ns > host.now_ns()) && host.arm(alarm_ns)

@@ -5,12 +5,12 @@ use crate::{
     protocol::{
         EndpointProtocols,
         accept::{self, Caller, Crossing},
-        wireup::{Next, receive_limits},
+        wireup::{NOT_REQUIRED, Next, receive_limits},
     },
     state::{
         EndpointId,
         clock::nanoseconds,
-        endpoint::{EndpointEntry, PendingControl, State},
+        endpoint::{EndpointEntry, PendingControl, PendingEvents, State},
         links::Role,
         timers::{EndpointTask, Task},
     },
@@ -46,9 +46,12 @@ impl<T: Transport> Context<T> {
     /// The endpoint that already is what `wanted` asks for.
     fn find_endpoint(&self, wanted: &Connect<T::Name>) -> Option<EndpointId> {
         let serves = |it: &&EndpointEntry| {
-            it.check_usable().is_ok()
+            let wireup = &self.protocols[it.index() as usize].wireup;
+            let transport = wireup.required_transport().unwrap_or(it.thresholds().link.name);
+            it.check_sendable().is_ok()
+                && wanted.transport.is_none_or(|required| required == transport)
                 && it.state() != State::AwaitingVerdict
-                && self.protocols[it.index() as usize].wireup.serves(wanted, &self.config)
+                && wireup.serves(wanted, &self.config)
         };
         let found = match wanted.target {
             Target::Worker(id, _) => {
@@ -110,11 +113,25 @@ impl<T: Transport> Context<T> {
             (&mut self.protocols[endpoint as usize].wireup, &mut self.endpoints);
         let next =
             wireup.on_frame(&self.transport, endpoints, endpoint, &self.config, (frame, body))?;
+        // Where both sides have connected at once, the link may be the one that the peer chose.
+        let name = endpoints[endpoint].thresholds().link.name;
+        if endpoints[endpoint].is_open() && wireup.required_transport().is_some_and(|it| it != name)
+        {
+            endpoints[endpoint].clear_events(PendingEvents::CONNECTED);
+            return Err(NOT_REQUIRED);
+        }
         if self.endpoints[endpoint].is_open() {
-            self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
+            self.on_open(endpoint);
         }
         self.continue_wireup(endpoint, next);
         Ok(())
+    }
+
+    pub(super) fn on_open(&mut self, endpoint: EndpointId) {
+        self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
+        let origin = self.transport.origin(self.endpoints[endpoint].link());
+        self.protocols[endpoint as usize].wireup.set_origin(origin);
+        self.start_heartbeats(endpoint);
     }
 
     pub(super) fn on_wireup_failed(&mut self, endpoint: EndpointId, error: Error) {
@@ -182,6 +199,7 @@ impl<T: Transport> Context<T> {
                 self.timers.cancel(Task::Link(link));
                 self.links.set_role(link, Role::Owned(self.endpoints[endpoint].handle()));
                 let wireup = &mut self.protocols[endpoint as usize].wireup;
+                wireup.set_origin(self.transport.origin(link));
                 caller.adopt(wireup, &mut self.endpoints, endpoint, link, private_data)
             }
             Err(rejection) => {

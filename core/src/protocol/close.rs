@@ -1,7 +1,7 @@
 //! Graceful close: a flush, then the replies that were waiting, then a `Close` frame.
 //!
 //! Where a sent frame is not yet in the peer's memory, it then waits for the peer to end the link,
-//! which shows that the frame was read.
+//! which shows that the frame was read. A close that drains has three stages before all that.
 
 use super::{connection::Connection, flush::Flushes};
 use crate::{
@@ -14,8 +14,24 @@ use crate::{
     wire::Frame,
 };
 
+pub(crate) const CANNOT_DRAIN: Error =
+    Error::Unavailable("the peer's release is too old to be drained (close it instead)");
+
+/// What a drain needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum DrainStep {
+    Wait,
+    Close,
+    Unsupported,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Stage {
+    /// `Drain` goes once wireup has finished.
+    StartingDrain,
+    AwaitingDrained,
+    /// The program has yet to take some of the peer's last messages.
+    Delivering,
     Flushing,
     /// Replies up to this one go first. Later ones do not, or a peer that keeps asking could delay
     /// the close for ever.
@@ -34,6 +50,37 @@ impl Close {
     /// A close whose request starts as a flush.
     pub fn new(request: RequestId) -> Self {
         Self { request, stage: Stage::Flushing }
+    }
+
+    pub fn draining(request: RequestId) -> Self {
+        Self { request, stage: Stage::StartingDrain }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        matches!(self.stage, Stage::StartingDrain | Stage::AwaitingDrained | Stage::Delivering)
+    }
+
+    pub fn step_drain(&mut self, endpoint: &mut EndpointEntry, has_completions: bool) -> DrainStep {
+        let has_messages = endpoint.receive_credit().held().messages != 0;
+        match self.stage {
+            Stage::StartingDrain if !endpoint.is_open() => {}
+            Stage::StartingDrain if !endpoint.thresholds().peer_is_extended => {
+                return DrainStep::Unsupported;
+            }
+            Stage::StartingDrain => {
+                endpoint.raise_control(PendingControl::DRAIN);
+                self.stage = Stage::AwaitingDrained;
+            }
+            Stage::Delivering if !has_messages && !has_completions => return DrainStep::Close,
+            _ => {}
+        }
+        DrainStep::Wait
+    }
+
+    pub fn on_drained(&mut self) {
+        if self.stage == Stage::AwaitingDrained {
+            self.stage = Stage::Delivering;
+        }
     }
 
     pub fn request(&self) -> RequestId {
@@ -79,6 +126,7 @@ impl Close {
 
     pub fn name(&self) -> &'static str {
         match self.stage {
+            Stage::StartingDrain | Stage::AwaitingDrained | Stage::Delivering => "draining",
             Stage::Flushing => "flushing",
             Stage::AwaitingReply(_) | Stage::Flushed => "flushed",
             Stage::Sent => "sent",

@@ -120,6 +120,10 @@ impl Flushes {
         self.in_flight += 1;
     }
 
+    pub fn has_rma(&self) -> bool {
+        self.in_flight != 0
+    }
+
     pub fn end_rma(&mut self) {
         self.in_flight -= 1;
     }
@@ -214,6 +218,11 @@ impl Flushes {
     pub fn take_last_status(&mut self) -> Result<(), Error> {
         let unconfirmed = self.unacknowledged.take().map(|_| Error::Closed);
         self.errors.0.take().map(|known| known.error).or(unconfirmed).map_or(Ok(()), Err)
+    }
+
+    /// Makes a peer that knows no heartbeats say something, unless it owes an answer already.
+    pub fn ping(&self, endpoint: &mut EndpointEntry) {
+        self.request_ack(endpoint, self.last_ack.next());
     }
 
     fn request_ack(&self, endpoint: &mut EndpointEntry, serial: Serial) {

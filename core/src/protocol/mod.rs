@@ -13,6 +13,7 @@ pub(crate) mod connection;
 pub(crate) mod credit;
 pub(crate) mod eager;
 pub(crate) mod flush;
+pub(crate) mod heartbeat;
 pub(crate) mod outcome;
 pub(crate) mod rendezvous;
 pub(crate) mod reply;
@@ -67,6 +68,7 @@ pub(crate) struct EndpointProtocols<Name> {
     pub wireup: wireup::Wireup<Name>,
     pub close: Option<close::Close>,
     pub flushes: flush::Flushes,
+    pub heartbeats: heartbeat::Heartbeats,
     pub assembly: eager::Assembly,
     pub copy_balance: rendezvous::CopyBalance,
     pub filling: Option<reply::Filling>,
@@ -79,6 +81,7 @@ impl<Name> Default for EndpointProtocols<Name> {
             wireup: Default::default(),
             close: None,
             flushes: Default::default(),
+            heartbeats: Default::default(),
             assembly: Default::default(),
             copy_balance: Default::default(),
             filling: None,

@@ -12,7 +12,9 @@ use crate::{
         turns::Senders,
     },
     transport::Transport,
-    types::{Config, Connect, Error, Greeting, LinkId, Listener, PassedOver, PrivateData},
+    types::{
+        Config, Connect, Error, Greeting, LinkId, Listener, PassedOver, PeerOrigin, PrivateData,
+    },
     types::{Refusal, Target, WorkerId},
     wire::{Frame, ReceiveLimits, Rejection, VERSIONS},
 };
@@ -24,6 +26,8 @@ const ABSENT_RETRY_NS: u64 = 10_000_000;
 /// How often a route is tried again after its link was dropped. A peer drops a link that stays
 /// silent, as ours does while the program is not polling.
 const RECONNECTS: u8 = 3;
+
+pub(crate) const NOT_REQUIRED: Error = Error::Unavailable("another transport was required");
 
 /// What wireup needs next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,6 +56,7 @@ pub(crate) struct Wireup<Name> {
     listener: Option<Listener>,
     version: u8,
     peer_data: PrivateData,
+    origin: PeerOrigin,
 }
 
 impl<Name> Default for Wireup<Name> {
@@ -67,6 +72,7 @@ impl<Name> Default for Wireup<Name> {
             listener: None,
             version: 0,
             peer_data: PrivateData::EMPTY,
+            origin: PeerOrigin::Unknown,
         }
     }
 }
@@ -80,6 +86,19 @@ impl<Name> Wireup<Name> {
     /// Our listener through which the peer came.
     pub fn listener(&self) -> Option<Listener> {
         self.listener
+    }
+
+    pub fn origin(&self) -> PeerOrigin {
+        self.origin
+    }
+
+    pub fn set_origin(&mut self, origin: PeerOrigin) {
+        self.origin = origin;
+    }
+
+    /// The only transport that the program wants.
+    pub fn required_transport(&self) -> Option<&'static str> {
+        self.connect.as_ref()?.transport
     }
 
     pub fn peer_data(&self) -> PrivateData {
@@ -113,7 +132,13 @@ impl<Name: Copy + PartialEq> Wireup<Name> {
         endpoint: &mut EndpointEntry,
     ) -> Next {
         let Some(Connect { target, timeout, .. }) = self.connect else { return Next::Wait };
-        while self.route != u8::MAX && transport.route_name(&target, self.route).is_some() {
+        while self.route != u8::MAX
+            && let Some(name) = transport.route_name(&target, self.route)
+        {
+            if self.required_transport().is_some_and(|required| required != name) {
+                self.pass_over(transport, NOT_REQUIRED);
+                continue;
+            }
             match open_link(transport, links, endpoint, &target, self.route) {
                 Ok(link) => {
                     endpoint.set_link(link);
@@ -131,6 +156,7 @@ impl<Name: Copy + PartialEq> Wireup<Name> {
         let reasons = self.passed_over.iter().map(|passed| passed.reason);
         let reason = reasons.max_by_key(|&reason| match reason {
             _ if self.refusal == Some(reason) => 2,
+            _ if reason == NOT_REQUIRED => -1,
             Error::Unavailable(_) => 0,
             Error::Unreachable => 1,
             _ => 2,

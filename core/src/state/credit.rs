@@ -56,6 +56,10 @@ impl SendCredit {
         !mem::replace(&mut self.requested, true)
     }
 
+    pub fn is_requested(&self) -> bool {
+        self.requested
+    }
+
     /// Says whether this is the first wait since the last grant.
     pub fn note_wait(&mut self) -> bool {
         !mem::replace(&mut self.waited, true)
@@ -153,6 +157,11 @@ impl ReceiveCredit {
 
     pub fn has_freed(&self) -> bool {
         self.freed != Credit::default()
+    }
+
+    /// A running count of the peer's messages, which wraps.
+    pub fn arrived_messages(&self) -> u32 {
+        self.total().plus(self.held).minus(self.share).messages
     }
 
     /// The running total for the next grant.

@@ -7,7 +7,7 @@ use super::{
     turns::{Senders, Turns},
 };
 use crate::{
-    types::{BLOCK_BYTES, Endpoint, Error, LinkId, Properties, WorkerId},
+    types::{BLOCK_BYTES, Blocker, Endpoint, Error, LinkId, Properties, WorkerId},
     wire::{Credit, ReceiveLimits},
 };
 
@@ -54,7 +54,10 @@ bitflags::bitflags! {
         const FLUSH_ACK = 32;
         const FLUSH_REQUEST = 64;
         const ATTACHMENTS = 128;
-        const CLOSE = 256;
+        const HEARTBEAT = 256;
+        const DRAIN = 512;
+        const DRAINED = 1024;
+        const CLOSE = 2048;
     }
 
     /// What the handler has yet to hear. All but `ENDED` come before held messages, in this order.
@@ -64,7 +67,10 @@ bitflags::bitflags! {
         const CONNECTED = 2;
         const STALLED = 4;
         const WRITABLE = 8;
-        const ENDED = 16;
+        const SILENT = 16;
+        const RESPONSIVE = 32;
+        const DRAINING = 64;
+        const ENDED = 128;
     }
 }
 
@@ -80,6 +86,10 @@ pub(crate) struct Thresholds {
     pub eager_active: usize,
     /// The peer's store grows, so credit is worth waiting for.
     pub peer_grows: bool,
+    /// The peer knows the frames of heartbeats and draining.
+    pub peer_is_extended: bool,
+    /// The messages that the peer had room for at first.
+    pub peer_messages: u32,
 }
 
 impl Thresholds {
@@ -90,14 +100,30 @@ impl Thresholds {
         let immediate = link.max_body.min(eager_active);
         let half_credit = (peer.credit.blocks as usize / 2).saturating_mul(BLOCK_BYTES);
         let eager_tagged = link.eager_limit.min(half_credit).max(immediate);
-        Self { link, immediate, eager_tagged, eager_active, peer_grows: peer.grows }
+        Self {
+            link,
+            immediate,
+            eager_tagged,
+            eager_active,
+            peer_grows: peer.grows,
+            peer_is_extended: peer.is_extended,
+            peer_messages: peer.credit.messages,
+        }
     }
 }
 
 impl Default for Thresholds {
     fn default() -> Self {
         let link = Properties::new("", 0);
-        Self { link, immediate: 0, eager_tagged: 0, eager_active: 0, peer_grows: false }
+        Self {
+            link,
+            immediate: 0,
+            eager_tagged: 0,
+            eager_active: 0,
+            peer_grows: false,
+            peer_is_extended: false,
+            peer_messages: 0,
+        }
     }
 }
 
@@ -133,6 +159,8 @@ pub(crate) struct EndpointEntry {
     /// The program has the handle.
     visible: bool,
     closing: bool,
+    /// The peer is draining, and wants no new sends.
+    is_drained: bool,
     paused: bool,
     /// A message's fragments are arriving.
     assembling: bool,
@@ -170,6 +198,7 @@ impl EndpointEntry {
             linked: false,
             visible: false,
             closing: false,
+            is_drained: false,
             paused: false,
             assembling: false,
             holds_active_messages: false,
@@ -183,7 +212,7 @@ impl EndpointEntry {
     }
 
     fn update_gates(&mut self) {
-        let sends = self.is_clear() && !self.turns.is_contended();
+        let sends = self.is_clear() && !self.turns.is_contended() && !self.is_drained;
         let tagged = self.is_receiving() && !self.assembling;
         let waits = self.paused
             || self.holds_active_messages
@@ -276,6 +305,20 @@ impl EndpointEntry {
         }
     }
 
+    /// Whether it takes new sends and remote operations.
+    #[inline]
+    pub fn check_sendable(&self) -> Result<(), Error> {
+        self.check_usable().and(if self.is_drained { Err(Error::Closed) } else { Ok(()) })
+    }
+
+    /// The peer has begun to drain.
+    pub fn stop_sending(&mut self) {
+        if !mem::replace(&mut self.is_drained, true) && !self.closing {
+            self.end_turn(Senders::IMMEDIATE);
+            self.raise_event(PendingEvents::DRAINING);
+        }
+    }
+
     pub fn is_visible(&self) -> bool {
         self.visible
     }
@@ -354,6 +397,20 @@ impl EndpointEntry {
     #[inline]
     pub fn set_unflushed(&mut self, unflushed: bool) {
         self.unflushed = unflushed;
+    }
+
+    /// What a send that has been refused or queued waits for.
+    pub fn blocker(&self) -> Option<Blocker> {
+        let is_waiting = self.wants_room || self.queued_operations != 0;
+        match self.state {
+            State::Ended(_) => None,
+            State::Open if self.send_credit.is_requested() => Some(Blocker::Credit),
+            State::Open if self.queued_operations != 0 && !self.turns.is_contended() => {
+                Some(Blocker::Reply)
+            }
+            State::Open => is_waiting.then_some(Blocker::Link),
+            _ => Some(Blocker::Wireup),
+        }
     }
 
     pub fn queued_operations(&self) -> usize {
@@ -524,6 +581,12 @@ impl EndpointEntry {
     pub fn raise_event(&mut self, events: PendingEvents) {
         self.events |= events;
         self.update_gates();
+    }
+
+    /// Raises `SILENT` or `RESPONSIVE`, unless it undoes the other before the handler has heard that.
+    pub fn toggle_event(&mut self, event: PendingEvents) {
+        let both = PendingEvents::SILENT | PendingEvents::RESPONSIVE;
+        if self.events.intersects(both) { self.clear_events(both) } else { self.raise_event(event) }
     }
 
     pub fn clear_events(&mut self, events: PendingEvents) {

@@ -2,7 +2,7 @@
 
 use crate::{
     memory::Arena,
-    types::{Endpoint, Error, Header, Host, MemoryLimit, Trace, TracedFrame, no_unwind},
+    types::{Endpoint, Error, Header, Host, MemoryLimit, Sample, Trace, TracedFrame, no_unwind},
     wire::kind_name,
 };
 
@@ -30,6 +30,10 @@ impl Environment {
 
     pub fn now_ns(&mut self) -> u64 {
         no_unwind(|| self.host.now_ns())
+    }
+
+    pub fn publish(&mut self, sample: Sample<'_>) {
+        no_unwind(|| self.host.publish(sample));
     }
 
     /// Asks the host for memory, and checks that it gave enough.

@@ -14,6 +14,7 @@ pub(crate) mod links;
 pub(crate) mod listeners;
 pub(crate) mod regions;
 pub(crate) mod requests;
+pub(crate) mod sampling;
 pub(crate) mod send_queues;
 pub(crate) mod span;
 pub(crate) mod store;

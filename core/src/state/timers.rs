@@ -16,11 +16,24 @@ pub(crate) enum EndpointTask {
     /// Takes the next step of a graceful close.
     Close,
     CloseDeadline,
+    Drain,
+    AnswerDrain,
+    CheckPeer,
+    SendHeartbeat,
 }
 
 impl EndpointTask {
-    const ALL: [Self; 5] =
-        [Self::Connect, Self::WireupDeadline, Self::RetrySends, Self::Close, Self::CloseDeadline];
+    const ALL: [Self; 9] = [
+        Self::Connect,
+        Self::WireupDeadline,
+        Self::RetrySends,
+        Self::Close,
+        Self::CloseDeadline,
+        Self::Drain,
+        Self::AnswerDrain,
+        Self::CheckPeer,
+        Self::SendHeartbeat,
+    ];
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

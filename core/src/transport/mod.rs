@@ -76,6 +76,16 @@ pub unsafe trait Transport {
     /// What a link can do. Called once the peer's greeting has arrived.
     fn properties(&self, link: LinkId) -> Properties;
 
+    /// Who is at the other end. Called once the peer's greeting has arrived.
+    fn origin(&self, _link: LinkId) -> PeerOrigin {
+        PeerOrigin::Unknown
+    }
+
+    /// Whether the peer is known to have read all that was sent. Only statistics ask.
+    fn is_all_read(&self, _link: LinkId) -> bool {
+        false
+    }
+
     /// Sends this side's first frame, of at most 56 bytes with its header. A transport may carry it
     /// in its own handshake. A rejection should reach the peer although `close` follows at once.
     fn greet(

@@ -11,23 +11,36 @@ pub struct Connect<Name> {
     pub(crate) secret: u64,
     pub(crate) private_data: Option<PrivateData>,
     pub(crate) timeout: Option<Duration>,
+    pub(crate) transport: Option<&'static str>,
 }
 
 impl<Name> Connect<Name> {
     /// To the worker with this address.
     pub fn address(address: &Address) -> Self {
         let target = Target::Worker(address.id, address.routes);
-        Self { target, secret: address.secret, private_data: None, timeout: None }
+        Self { target, secret: address.secret, private_data: None, timeout: None, transport: None }
     }
 
     /// To whichever worker listens under this name.
     pub fn listener(name: Name) -> Self {
-        Self { target: Target::Listener(name), secret: 0, private_data: None, timeout: None }
+        Self {
+            target: Target::Listener(name),
+            secret: 0,
+            private_data: None,
+            timeout: None,
+            transport: None,
+        }
     }
 
     /// Sends this instead of the worker's own private data.
     pub fn private_data(self, private_data: PrivateData) -> Self {
         Self { private_data: Some(private_data), ..self }
+    }
+
+    /// Takes only this transport, and fails instead of falling back to another. It is given by its
+    /// name, such as `"shm"`, or as a `TransportKind`.
+    pub fn transport(self, transport: impl Into<&'static str>) -> Self {
+        Self { transport: Some(transport.into()), ..self }
     }
 
     /// Keeps trying while nothing answers, and gives up after this long, whatever the peer does,
@@ -44,6 +57,7 @@ impl<Name: fmt::Debug> fmt::Debug for Connect<Name> {
         f.debug_struct("Connect")
             .field("target", &self.target)
             .field("timeout", &self.timeout)
+            .field("transport", &self.transport)
             .finish_non_exhaustive()
     }
 }

@@ -1,6 +1,6 @@
 //! What a worker tells its program.
 
-use super::{Endpoint, Error, Listener, MessageHeader, PrivateData, WorkerId};
+use super::{Endpoint, Error, Listener, MessageHeader, PeerOrigin, PrivateData, WorkerId};
 
 /// An active message, lent to a handler for one call.
 #[derive(Debug)]
@@ -80,6 +80,13 @@ pub enum EventKind {
     Closed,
     /// Wireup failed, or the peer was lost. Release the endpoint.
     Failed(Error),
+    /// The peer has made no progress for the `heartbeat_timeout`. The endpoint goes on, unless the
+    /// program ends it.
+    Silent,
+    /// A peer that was silent has been heard again.
+    Responsive,
+    /// The peer is about to close. New sends fail; earlier ones are delivered, and may be answered.
+    Draining,
 }
 
 /// A request that reached a listener.
@@ -94,6 +101,8 @@ pub struct ConnectRequest {
     pub peer: WorkerId,
     /// What the peer sent along.
     pub private_data: PrivateData,
+    /// Who is calling, according to the kernel.
+    pub origin: PeerOrigin,
 }
 
 /// The answer to a [`ConnectRequest`].

@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use super::{Error, MemoryLimit, Trace};
+use super::{Error, MemoryLimit, Sample, Trace};
 
 /// Memory that the core keeps for good.
 pub type Memory = &'static mut [MaybeUninit<u8>];
@@ -48,6 +48,10 @@ pub trait Host: Send {
     fn is_forked_copy(&self) -> bool {
         false
     }
+
+    /// Sees the worker's counters at housekeeping and before sleep. A panic here aborts.
+    #[doc(hidden)]
+    fn publish(&mut self, _sample: Sample<'_>) {}
 
     /// Sees each frame and each rare step, if the `trace` feature is on. A panic here aborts.
     fn trace(&mut self, _trace: &Trace) {}

@@ -144,6 +144,8 @@ pub struct Config {
     pub housekeeping: Option<Duration>,
     /// How long an incoming connection may stay silent.
     pub greeting_timeout: Duration,
+    /// How long a peer may make no progress before it is reported as silent. `None` for no heartbeats.
+    pub heartbeat_timeout: Option<Duration>,
     /// What each peer learns of this worker at wireup.
     pub private_data: PrivateData,
 }
@@ -159,6 +161,7 @@ impl Config {
             may_sleep: false,
             housekeeping: Some(Duration::from_millis(1)),
             greeting_timeout: Duration::from_secs(10),
+            heartbeat_timeout: None,
             private_data: PrivateData::EMPTY,
         }
     }

@@ -265,3 +265,21 @@ pub struct Reach {
     /// The operations that work this way.
     pub access: Access,
 }
+
+/// Who is at the other end of a link, according to the kernel and not to the peer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum PeerOrigin {
+    /// The transport cannot tell, or wireup has not come so far.
+    #[default]
+    Unknown,
+    /// A process on this host.
+    Process {
+        /// Its number, unless it is outside this process's PID namespace.
+        pid: Option<u32>,
+        /// Its user's number.
+        uid: u32,
+    },
+    /// A socket, on any host.
+    Network(core::net::SocketAddr),
+}

@@ -35,6 +35,6 @@ pub use limits::{Config, Limits};
 pub use link::*;
 pub use outcome::{Completion, Envelope, Posted, Refused};
 pub use pack::{Pack, Slices, Unpack};
-pub use stats::{EndpointInfo, EndpointState, PassedOver, Stats, Traffic, Usage};
+pub use stats::{Blocker, EndpointInfo, EndpointState, PassedOver, Sample, Stats, Traffic, Usage};
 pub use trace::{Trace, TracedFrame};
 pub(crate) use unwind::no_unwind;

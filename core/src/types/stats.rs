@@ -1,6 +1,8 @@
 //! Counters, and what a worker can say about an endpoint.
 
-use super::{Error, Listener, PrivateData, WorkerId};
+use core::time::Duration;
+
+use super::{Error, Listener, PeerOrigin, PrivateData, WorkerId};
 
 /// What has passed through an endpoint, or through a whole worker.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -81,6 +83,37 @@ pub enum EndpointState {
     Failed(Error),
 }
 
+/// What holds up the sends on an endpoint.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Blocker {
+    /// Wireup has not finished.
+    Wireup,
+    /// The peer has not taken enough of the earlier messages to grant more credit.
+    Credit,
+    /// The ring, the socket or the device is full.
+    Link,
+    /// An earlier operation has not finished, such as one before a fence.
+    Reply,
+}
+
+/// What a worker shows its host from time to time, for tools outside the process.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug)]
+pub enum Sample<'a> {
+    Pass {
+        now_ns: u64,
+        is_asleep: bool,
+    },
+    Worker(&'a Stats),
+    /// Without `info`, the endpoint has been released.
+    Endpoint {
+        index: u32,
+        now_ns: u64,
+        info: Option<&'a EndpointInfo<'a>>,
+    },
+}
+
 /// A route that was not taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -129,4 +162,16 @@ pub struct EndpointInfo<'worker> {
     pub stored_messages: Usage,
     /// The bytes of their data, and its share.
     pub stored_bytes: Usage,
+    /// The peer's process or network address, according to the kernel.
+    pub origin: PeerOrigin,
+    /// Messages that have left, and that the peer is not known to have read. It reports them in
+    /// batches, so this may be too high by a quarter of its `credit_messages`.
+    pub unread_messages: usize,
+    /// What a send that was queued or refused is waiting for.
+    pub blocked_by: Option<Blocker>,
+    /// How long before the last pass anything came from the peer. Arrivals are dated when the
+    /// endpoint is sampled, about each 50 ms, and at each check of heartbeats.
+    pub since_heard: Option<Duration>,
+    /// Whether the peer has missed its heartbeats, and has not been heard since.
+    pub is_silent: bool,
 }

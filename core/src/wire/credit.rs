@@ -53,6 +53,8 @@ pub(crate) struct ReceiveLimits {
     pub lent_bytes: u32,
     /// Its store grows, so a sender that lacks credit waits for more instead of using rendezvous.
     pub grows: bool,
+    /// It knows the frames of heartbeats and draining.
+    pub is_extended: bool,
 }
 
 impl ReceiveLimits {
@@ -63,6 +65,7 @@ impl ReceiveLimits {
             reply_slots: limits.reply_slots as u16,
             lent_bytes: limits.lent_bytes as u32,
             grows,
+            is_extended: true,
         }
     }
 

@@ -49,6 +49,7 @@ impl Fields {
             reply_slots: (room >> 48) as u16,
             lent_bytes: self.medium,
             grows: self.small & 1 != 0,
+            is_extended: self.small & 2 != 0,
         };
         let usable =
             limits.reply_slots != 0 && credit.covers(Credit::of(limits.lent_bytes as usize));
@@ -142,6 +143,9 @@ impl Frame {
             }
             kind::READY => Self::Ready(fields.limits(b)?),
             kind::CLOSE => Self::Close,
+            kind::HEARTBEAT => Self::Heartbeat { period_ns: a },
+            kind::DRAIN => Self::Drain,
+            kind::DRAINED => Self::Drained,
             kind::TAGGED => Self::Message {
                 message: MessageHeader { words: [a, b], space: 0, active: None },
                 request: fields.request(),

@@ -33,10 +33,10 @@ fn code(error: Error) -> u8 {
 }
 
 fn limits_header(kind: u8, version: u8, limits: ReceiveLimits, from: u64) -> Header {
-    let ReceiveLimits { credit: Credit { messages, blocks }, reply_slots, lent_bytes, grows } =
-        limits;
+    let ReceiveLimits { credit: Credit { messages, blocks }, reply_slots, lent_bytes, .. } = limits;
     let room = u64::from(messages) | u64::from(blocks) << 24 | u64::from(reply_slots) << 48;
-    header(kind, version, grows.into(), lent_bytes, [from, room])
+    let features = u16::from(limits.grows) | u16::from(limits.is_extended) << 1;
+    header(kind, version, features, lent_bytes, [from, room])
 }
 
 fn versions((oldest, newest): (u8, u8)) -> u32 {
@@ -121,6 +121,9 @@ impl Frame {
             }
             Self::Ready(limits) => limits_header(kind::READY, 0, limits, 0),
             Self::Close => bare(kind::CLOSE, 0, 0),
+            Self::Heartbeat { period_ns } => header(kind::HEARTBEAT, 0, 0, 0, [period_ns, 0]),
+            Self::Drain => bare(kind::DRAIN, 0, 0),
+            Self::Drained => bare(kind::DRAINED, 0, 0),
             Self::Message { message, request } => message.frame_header(request),
             Self::BeginFragments { message, len, request } => {
                 message.announcement(flag::EAGER, request, len, body)

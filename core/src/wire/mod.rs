@@ -52,13 +52,18 @@ mod kind {
     pub const TAGGED_IN_SPACE: u8 = 27;
     pub const SYNCHRONOUS_IN_SPACE: u8 = 28;
     pub const ANNOUNCE_IN_SPACE: u8 = 29;
+    // Only for a peer that has said at wireup that it knows them.
+    pub const HEARTBEAT: u8 = 30;
+    pub const DRAIN: u8 = 31;
+    pub const DRAINED: u8 = 32;
 
     #[rustfmt::skip]
-    pub const NAMES: [&str; 30] = [
+    pub const NAMES: [&str; 33] = [
         "unknown", "hello", "reject", "welcome", "ready", "close", "tagged", "active", "announce",
         "fragment", "abort", "clear to send", "write request", "data", "done", "grant",
         "credit request", "flush request", "flush ack", "put", "put notification", "get", "atomic",
         "attach", "attached", "detach request", "detached", "tagged", "tagged", "announce",
+        "heartbeat", "drain", "drained",
     ];
 }
 
@@ -167,6 +172,14 @@ pub(crate) enum Frame {
     },
     Ready(ReceiveLimits),
     Close,
+    /// The sender is making progress, and wants a heartbeat each period, unless that is zero.
+    Heartbeat {
+        period_ns: u64,
+    },
+    /// The sender is about to close, and wants what has been accepted for it, but nothing new.
+    Drain,
+    /// All of that has left.
+    Drained,
     /// A whole message. Only a tagged one can name a request, which makes it synchronous.
     Message {
         message: MessageHeader,

@@ -9,7 +9,13 @@ fn samples() -> Vec<Frame> {
     let active = MessageHeader { words: [3, 4], space: 0, active: Some((u16::MAX, 16)) };
     let window = Window { address: 1 << 50, key: [5, 6] };
     let credit = Credit { messages: 1 << 20, blocks: 1 << 22 };
-    let limits = ReceiveLimits { credit, reply_slots: 4096, lent_bytes: 1 << 20, grows: true };
+    let limits = ReceiveLimits {
+        credit,
+        reply_slots: 4096,
+        lent_bytes: 1 << 20,
+        grows: true,
+        is_extended: false,
+    };
     let (address, epoch, from) =
         (RemoteAddress { region: 7, offset: 1 << 40 }, Serial::default(), WorkerId(u64::MAX));
     let atomic = SizedAtomic { operation: Atomic::CompareSwap { expected: 1, new: 2 }, wide: true };

@@ -43,6 +43,12 @@ impl TransportKind {
     }
 }
 
+impl From<TransportKind> for &'static str {
+    fn from(kind: TransportKind) -> Self {
+        kind.name()
+    }
+}
+
 impl fmt::Display for TransportKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())

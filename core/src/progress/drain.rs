@@ -1,0 +1,94 @@
+//! A close that first drains the peer: `Drain`, all that the peer had accepted, `Drained`.
+//!
+//! Both sides look at their conditions by a timer, so that no other path has to know of them.
+
+use core::time::Duration;
+
+use super::Context;
+use crate::{
+    protocol::{
+        RequestState,
+        close::{CANNOT_DRAIN, Close, DrainStep},
+        flush::Flush,
+    },
+    state::{
+        EndpointId,
+        clock::nanoseconds,
+        data::Data,
+        endpoint::PendingControl,
+        requests::{Delivery, RequestList},
+        timers::{EndpointTask, Task},
+    },
+    transport::Transport,
+    types::{Endpoint, Error, Handle},
+};
+
+const POLL_NS: u64 = 1_000_000;
+
+/// The side that closes.
+impl<T: Transport> Context<T> {
+    pub(crate) fn start_drain(&mut self, peer: Endpoint, timeout: Duration) -> Handle {
+        let (state, endpoint) = (RequestState::Flush(Flush::default()), peer.index());
+        let handle = self.open_request(Some(peer), state, Data::default(), Delivery::Caller);
+        self.requests.link(handle.index(), RequestList::Other);
+        self.protocols[endpoint as usize].close = Some(Close::draining(handle.index()));
+        self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));
+        self.step_drain(endpoint);
+        handle
+    }
+
+    pub(super) fn step_drain(&mut self, endpoint: EndpointId) {
+        let (entry, protocols) =
+            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize]);
+        let Some(close) = protocols.close.as_mut().filter(|close| close.is_draining()) else {
+            return;
+        };
+        // A completion may be that of a receive, whose message the program has yet to answer.
+        match close.step_drain(entry, self.requests.has_completions()) {
+            DrainStep::Wait => {
+                self.run_after(Task::Endpoint(endpoint, EndpointTask::Drain), POLL_NS);
+                self.settle(endpoint);
+            }
+            step => {
+                if step == DrainStep::Unsupported {
+                    self.requests[close.request()].note(Err(CANNOT_DRAIN));
+                }
+                let request = close.request();
+                protocols.flushes.begin(entry, &mut self.requests, request);
+                self.begin_close(endpoint, request);
+            }
+        }
+    }
+
+    /// Gives up a drain, for a plain close that takes its place.
+    pub(super) fn cancel_drain(&mut self, endpoint: EndpointId) {
+        if let Some(drain) = self.protocols[endpoint as usize].close.take() {
+            self.requests[drain.request()].note(Err(Error::Cancelled));
+            self.complete(drain.request());
+        }
+    }
+
+    pub(super) fn on_drained(&mut self, endpoint: EndpointId) {
+        if let Some(close) = &mut self.protocols[endpoint as usize].close {
+            close.on_drained();
+        }
+    }
+}
+
+/// The side that is drained.
+impl<T: Transport> Context<T> {
+    pub(super) fn on_drain(&mut self, endpoint: EndpointId) {
+        self.endpoints[endpoint].stop_sending();
+        self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::AnswerDrain));
+    }
+
+    pub(super) fn answer_drain(&mut self, endpoint: EndpointId) {
+        let entry = &mut self.endpoints[endpoint];
+        if entry.queued_operations() == 0 && !self.protocols[endpoint as usize].flushes.has_rma() {
+            entry.raise_control(PendingControl::DRAINED);
+            self.settle(endpoint);
+        } else {
+            self.run_after(Task::Endpoint(endpoint, EndpointTask::AnswerDrain), POLL_NS);
+        }
+    }
+}

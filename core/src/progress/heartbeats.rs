@@ -1,0 +1,50 @@
+//! The timers of heartbeats.
+
+use super::Context;
+use crate::{
+    protocol::heartbeat,
+    state::{
+        EndpointId,
+        endpoint::PendingControl,
+        timers::{EndpointTask, Task},
+    },
+    transport::Transport,
+};
+
+impl<T: Transport> Context<T> {
+    /// Wireup has finished.
+    pub(super) fn start_heartbeats(&mut self, endpoint: EndpointId) {
+        let Some(period_ns) = heartbeat::period_ns(&self.config) else { return };
+        if self.endpoints[endpoint].thresholds().peer_is_extended {
+            self.endpoints[endpoint].raise_control(PendingControl::HEARTBEAT);
+        }
+        self.run_after(Task::Endpoint(endpoint, EndpointTask::CheckPeer), period_ns);
+    }
+
+    pub(super) fn check_peer(&mut self, endpoint: EndpointId) {
+        let (entry, protocols) =
+            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize]);
+        protocols.heartbeats.check(entry, self.clock.now_ns());
+        if !entry.thresholds().peer_is_extended {
+            protocols.flushes.ping(entry);
+        }
+        if let Some(period_ns) = heartbeat::period_ns(&self.config) {
+            self.run_after(Task::Endpoint(endpoint, EndpointTask::CheckPeer), period_ns);
+        }
+        self.settle(endpoint);
+    }
+
+    pub(super) fn on_heartbeat(&mut self, endpoint: EndpointId, period_ns: u64) {
+        if self.protocols[endpoint as usize].heartbeats.on_heartbeat(period_ns) {
+            self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::SendHeartbeat));
+        }
+    }
+
+    pub(super) fn send_heartbeat(&mut self, endpoint: EndpointId) {
+        if let Some(period_ns) = self.protocols[endpoint as usize].heartbeats.peer_period_ns() {
+            self.endpoints[endpoint].raise_control(PendingControl::HEARTBEAT);
+            self.run_after(Task::Endpoint(endpoint, EndpointTask::SendHeartbeat), period_ns);
+            self.settle(endpoint);
+        }
+    }
+}
