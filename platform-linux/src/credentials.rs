@@ -16,6 +16,8 @@ use crate::{Error, Result, last_errno};
 pub struct Credentials {
     /// Its number, unless it is outside this process's PID namespace.
     pub pid: Option<u32>,
+    /// Its user's number.
+    pub uid: u32,
     /// Whether it runs as this process's user.
     pub same_user: bool,
     /// Whether it runs as root, and so can become any user.
@@ -25,7 +27,12 @@ pub struct Credentials {
 impl Credentials {
     fn new(process: libc::ucred) -> Self {
         let pid = u32::try_from(process.pid).ok().filter(|&pid| pid != 0);
-        Self { pid, same_user: process.uid == geteuid().as_raw(), is_root: process.uid == 0 }
+        Self {
+            pid,
+            uid: process.uid,
+            same_user: process.uid == geteuid().as_raw(),
+            is_root: process.uid == 0,
+        }
     }
 
     /// Of the process that connected or listened, at the time when it did.

@@ -49,6 +49,7 @@ pub use worker::builder::Builder;
 pub use worker::engine::Worker;
 pub use worker::handler::Handler;
 pub use worker::heap_buffer::HeapBuffer;
+pub use worker::heap_buffer::send_copy::SendCopy;
 pub use worker::poster::{Poster, Unposted};
 pub use worker::setup::{SetupError, TransportSetup};
 pub use worker::shared::SharedWorker;
@@ -72,6 +73,8 @@ mod samples {
     struct Readme;
     #[doc = include_str!("../../docs/guide.md")]
     struct Guide;
+    #[doc = include_str!("../../docs/monitoring.md")]
+    struct Monitoring;
     #[doc = include_str!("../../docs/async.md")]
     struct Async;
     #[doc = include_str!("../../docs/topics.md")]

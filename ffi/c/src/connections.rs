@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use spinwire::{Connect, Error, PrivateData};
+use spinwire::{Connect, Error, PrivateData, TransportKind};
 
 use crate::arguments::{Growable, bytes, required, text, write_text};
 use crate::handles::{Endpoint, Listener, Worker};
@@ -23,6 +23,8 @@ pub struct ConnectOptions {
     private_data: *const c_void,
     /// Its length.
     private_data_len: usize,
+    /// Unless null: the only transport to take, such as "shm".
+    transport: *const c_char,
 }
 
 // SAFETY: it starts with its size, and has only integers and raw pointers.
@@ -47,6 +49,11 @@ unsafe fn connect(
             connect = connect.private_data(PrivateData::new(unsafe {
                 bytes(options.private_data, options.private_data_len)
             }?)?);
+        }
+        if !options.transport.is_null() {
+            // SAFETY: the crate's contract.
+            connect =
+                connect.transport(unsafe { text(options.transport) }?.parse::<TransportKind>()?);
         }
         out.write(cx.connect_with(connect)?.into());
         Ok(())
@@ -160,6 +167,26 @@ pub unsafe extern "C" fn spinwire_close(
     unsafe {
         post(worker, 0, options, completion, |cx, _| {
             cx.close(peer.get()?, Duration::from_nanos(timeout_ns))
+        })
+    }
+}
+
+/// Like `spinwire_close`, but first takes all that the peer has accepted for sending, which can still
+/// be answered. The peer gets `SPINWIRE_EVENT_DRAINING`. The close begins once its last message has
+/// been taken, and the worker has no completion left to hand out. If the endpoint ends before that,
+/// it gives its event and must be released.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinwire_drain(
+    worker: Worker,
+    peer: Endpoint,
+    timeout_ns: u64,
+    options: *const Options,
+    completion: *mut Completion,
+) -> Status {
+    // SAFETY: the crate's contract.
+    unsafe {
+        post(worker, 0, options, completion, |cx, _| {
+            cx.drain(peer.get()?, Duration::from_nanos(timeout_ns))
         })
     }
 }

@@ -10,6 +10,7 @@ use crate::arguments::{Growable, required};
 use crate::handles::{Endpoint, Listener, Stored, Worker};
 use crate::requests::Completion;
 use crate::slots::{Slot, with_context, with_state};
+use crate::stats::Origin;
 use crate::status::{SPINWIRE_OK, Status, report};
 
 /// Wireup has finished. For a peer that connected to us, this is the first sight of its endpoint.
@@ -22,6 +23,12 @@ pub const SPINWIRE_EVENT_STALLED: u32 = 3;
 pub const SPINWIRE_EVENT_CLOSED: u32 = 4;
 /// Wireup failed, or the peer was lost. Release the endpoint.
 pub const SPINWIRE_EVENT_FAILED: u32 = 5;
+/// The peer has made no progress for the `heartbeat_timeout` setting. The endpoint goes on.
+pub const SPINWIRE_EVENT_SILENT: u32 = 6;
+/// A peer that was silent has been heard again.
+pub const SPINWIRE_EVENT_RESPONSIVE: u32 = 7;
+/// The peer is about to close. New sends fail; earlier ones are delivered, and may be answered.
+pub const SPINWIRE_EVENT_DRAINING: u32 = 8;
 
 /// An active message. It and what it points at are lent for the callback.
 #[repr(C)]
@@ -73,6 +80,8 @@ pub struct ConnectRequest {
     private_data: *const c_void,
     /// Its length.
     private_data_len: usize,
+    /// Who is calling.
+    origin: Origin,
 }
 
 /// What a worker calls while it makes progress. A callback may send, post and close, but may not
@@ -195,6 +204,9 @@ impl spinwire::Handler for Callbacks {
             EventKind::Stalled => (SPINWIRE_EVENT_STALLED, SPINWIRE_OK),
             EventKind::Closed => (SPINWIRE_EVENT_CLOSED, SPINWIRE_OK),
             EventKind::Failed(error) => (SPINWIRE_EVENT_FAILED, report(error)),
+            EventKind::Silent => (SPINWIRE_EVENT_SILENT, SPINWIRE_OK),
+            EventKind::Responsive => (SPINWIRE_EVENT_RESPONSIVE, SPINWIRE_OK),
+            EventKind::Draining => (SPINWIRE_EVENT_DRAINING, SPINWIRE_OK),
             _ => return,
         };
         let event = Event {
@@ -214,6 +226,7 @@ impl spinwire::Handler for Callbacks {
             listener: request.listener.into(),
             private_data: request.private_data.as_ptr().cast(),
             private_data_len: request.private_data.len(),
+            origin: request.origin.into(),
         };
         if self.call(cx, |handler| handler.on_request, &view) == Some(false) {
             Verdict::Reject

@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 use std::mem::MaybeUninit;
 
-use spinwire::{Error, Match};
+use spinwire::{Error, Match, SendCopy};
 
 use crate::arguments::{Growable, Room, bytes, lent};
 use crate::handles::{Endpoint, Stored, Worker};
@@ -51,6 +51,47 @@ pub unsafe extern "C" fn spinwire_try_send_tagged(
     // SAFETY: the crate's contract.
     with_context(worker, |cx| unsafe {
         cx.try_send_tagged(
+            peer.get()?,
+            Options::taking(SPINWIRE_MORE, options)?.tag(tag),
+            bytes(data, len)?,
+        )
+    })
+}
+
+/// Sends an active message of any length, whose data is free again on return. If it cannot leave at
+/// once, a copy is allocated and queued. There is no completion. Takes `SPINWIRE_MORE`.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinwire_send_copy(
+    worker: Worker,
+    peer: Endpoint,
+    id: u16,
+    data: *const c_void,
+    len: usize,
+    options: *const Options,
+) -> Status {
+    // SAFETY: the crate's contract.
+    with_context(worker, |cx| unsafe {
+        cx.send_copy(
+            peer.get()?,
+            Options::taking(SPINWIRE_MORE, options)?.active(id)?,
+            bytes(data, len)?,
+        )
+    })
+}
+
+/// Like `spinwire_send_copy`, for a tagged message.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinwire_send_tagged_copy(
+    worker: Worker,
+    peer: Endpoint,
+    tag: u64,
+    data: *const c_void,
+    len: usize,
+    options: *const Options,
+) -> Status {
+    // SAFETY: the crate's contract.
+    with_context(worker, |cx| unsafe {
+        cx.send_tagged_copy(
             peer.get()?,
             Options::taking(SPINWIRE_MORE, options)?.tag(tag),
             bytes(data, len)?,

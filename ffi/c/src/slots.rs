@@ -4,7 +4,7 @@ use std::cell::{Cell, UnsafeCell};
 use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError, RwLock};
 
 use spinwire::{Buffer, Context, Error, Message, Waker};
 
@@ -32,8 +32,9 @@ pub(crate) struct Slot {
     pub lent: Cell<Option<NonNull<Context>>>,
     /// The message that `on_message` is looking at, until it is kept.
     pub message: Cell<Option<NonNull<Option<Message<'static>>>>>,
-    /// The one part that other threads use. Whoever fills or empties the slot holds this lock.
-    waker: Mutex<Option<Waker>>,
+    /// The one part that other threads and signal handlers use. It is written only while the slot
+    /// has no handle, so a reader never has to wait.
+    waker: RwLock<Option<Waker>>,
 }
 
 // SAFETY: the header lets only one thread at a time use a worker, apart from its waker.
@@ -45,21 +46,20 @@ static SLOTS: [Slot; SPINWIRE_MAX_WORKERS] = [const {
         state: UnsafeCell::new(None),
         lent: Cell::new(None),
         message: Cell::new(None),
-        waker: Mutex::new(None),
+        waker: RwLock::new(None),
     }
 }; SPINWIRE_MAX_WORKERS];
+
+/// Held by whoever fills or empties a slot.
+static CHANGING: Mutex<()> = Mutex::new(());
 
 impl Slot {
     pub fn fill(state: State) -> Result<Worker, Error> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let vacant = SLOTS
-            .iter()
-            .zip(0..)
-            .map(|(slot, index)| (slot, index, slot.waker()))
-            .find(|(_, _, waker)| waker.is_none());
-        let (slot, index, mut waker) =
-            vacant.ok_or(Error::Invalid("the process has 1024 workers already"))?;
-        *waker = Some(state.worker.waker());
+        let _changing = CHANGING.lock();
+        let vacant = SLOTS.iter().zip(0..).find(|(slot, _)| slot.handle().bits == 0);
+        let (slot, index) = vacant.ok_or(Error::Invalid("the process has 1024 workers already"))?;
+        slot.set_waker(Some(state.worker.waker()));
         // SAFETY: the slot is vacant, so no handle leads to it, and the lock keeps others out.
         unsafe { *slot.state.get() = Some(Box::new(state)) };
         let bits = SERIAL.fetch_add(1, Ordering::Relaxed) * SPINWIRE_MAX_WORKERS as u64 + index;
@@ -71,9 +71,9 @@ impl Slot {
     /// Makes the worker's handle stale, and gives the worker up.
     pub fn empty(&self) -> Result<Box<State>, Error> {
         self.check_not_lent()?;
-        let mut waker = self.waker();
-        *waker = None;
+        let _changing = CHANGING.lock();
         self.handle.store(0, Ordering::Relaxed);
+        self.set_waker(None);
         // SAFETY: this thread has the worker, and no callback is using it.
         unsafe { (*self.state.get()).take() }.ok_or(STALE_WORKER)
     }
@@ -92,8 +92,13 @@ impl Slot {
         Worker { bits: self.handle.load(Ordering::Relaxed) }
     }
 
-    pub fn waker(&self) -> MutexGuard<'_, Option<Waker>> {
-        self.waker.lock().unwrap_or_else(PoisonError::into_inner)
+    fn set_waker(&self, waker: Option<Waker>) {
+        *self.waker.write().unwrap_or_else(PoisonError::into_inner) = waker;
+    }
+
+    /// Says whether the worker was there. It neither blocks nor allocates.
+    pub fn wake(&self) -> bool {
+        self.waker.try_read().is_ok_and(|waker| waker.as_ref().map(Waker::wake).is_some())
     }
 
     #[inline(always)]

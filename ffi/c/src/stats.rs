@@ -1,14 +1,54 @@
 //! Counters.
 
 use std::ffi::c_char;
+use std::mem::MaybeUninit;
 
-use spinwire::{EndpointState, Error, Traffic};
+use spinwire::{Blocker, EndpointState, Error, PeerOrigin, Traffic};
 
-use crate::arguments::{Growable, Room};
+use crate::arguments::{Growable, Room, required};
 use crate::handles::{Endpoint, Worker};
 use crate::slots::with_context;
 use crate::status::{SPINWIRE_OK, SPINWIRE_PENDING, Status, report};
-use crate::worker::SPINWIRE_MAX_PRIVATE_DATA;
+use crate::worker::{SPINWIRE_FOREVER, SPINWIRE_MAX_PRIVATE_DATA};
+
+/// Sends wait for wireup to finish.
+pub const SPINWIRE_BLOCKED_BY_WIREUP: u32 = 1;
+/// Sends wait for the peer to take earlier messages, and grant more credit.
+pub const SPINWIRE_BLOCKED_BY_CREDIT: u32 = 2;
+/// Sends wait for room in the ring, the socket or the device.
+pub const SPINWIRE_BLOCKED_BY_LINK: u32 = 3;
+/// Sends wait for an earlier operation to finish.
+pub const SPINWIRE_BLOCKED_BY_REPLY: u32 = 4;
+
+/// Who a peer is, according to the kernel.
+#[repr(C)]
+pub struct Origin {
+    /// Its process on this host, or zero if that is unknown.
+    pid: u32,
+    /// Its user on this host, or `UINT32_MAX` if that is unknown.
+    uid: u32,
+    /// Its network address as `host:port`, or empty.
+    address: [c_char; 64],
+}
+
+impl From<PeerOrigin> for Origin {
+    fn from(origin: PeerOrigin) -> Self {
+        let unknown = Self { pid: 0, uid: u32::MAX, address: [0; _] };
+        match origin {
+            PeerOrigin::Process { pid, uid } => Self { pid: pid.unwrap_or(0), uid, ..unknown },
+            PeerOrigin::Network(address) => {
+                Self { address: c_text(&address.to_string()), ..unknown }
+            }
+            _ => unknown,
+        }
+    }
+}
+
+/// As much as fits before a zero byte.
+fn c_text<const N: usize>(text: &str) -> [c_char; N] {
+    let mut letters = text.bytes().take(N - 1);
+    std::array::from_fn(|_| letters.next().unwrap_or(0) as c_char)
+}
 
 /// The counters of a worker, or of one endpoint.
 #[repr(C)]
@@ -141,6 +181,17 @@ pub struct EndpointInfo {
     transport: [c_char; 12],
     /// `SPINWIRE_PENDING` during wireup, then `SPINWIRE_OK`, then why it ended.
     status: Status,
+    /// The peer's process or network address.
+    origin: Origin,
+    /// Messages that have left, and that the peer is not known to have read. It may be too high by
+    /// a quarter of the peer's `credit_messages`.
+    unread_messages: usize,
+    /// How long ago anything came from the peer, to about 50 ms, or `SPINWIRE_FOREVER`.
+    since_heard_ns: u64,
+    /// Zero, or the `SPINWIRE_BLOCKED_BY_*` that a queued or refused send waits for.
+    blocked_by: u32,
+    /// One if the peer has missed its heartbeats and has not been heard since, or else zero.
+    is_silent: u32,
 }
 
 // SAFETY: it starts with its size, and has only integers.
@@ -167,16 +218,43 @@ pub unsafe extern "C" fn spinwire_endpoint_query(
                 EndpointState::Failed(error) => report(error),
                 _ => report(Error::Closed),
             },
+            transport: c_text(known.transport.unwrap_or_default()),
+            origin: known.origin.into(),
+            unread_messages: known.unread_messages,
+            since_heard_ns: known.since_heard.map_or(SPINWIRE_FOREVER, |it| it.as_nanos() as u64),
+            blocked_by: known.blocked_by.map_or(0, |blocker| match blocker {
+                Blocker::Wireup => SPINWIRE_BLOCKED_BY_WIREUP,
+                Blocker::Credit => SPINWIRE_BLOCKED_BY_CREDIT,
+                Blocker::Link => SPINWIRE_BLOCKED_BY_LINK,
+                _ => SPINWIRE_BLOCKED_BY_REPLY,
+            }),
+            is_silent: known.is_silent.into(),
             ..EndpointInfo::zeroed()
         };
         out.private_data[..out.private_data_len].copy_from_slice(&known.private_data);
-        let [letters @ .., _zero] = &mut out.transport;
-        letters
-            .iter_mut()
-            .zip(known.transport.unwrap_or_default().bytes())
-            .for_each(|(to, from)| *to = from as c_char);
         // SAFETY: the crate's contract.
         unsafe { Room::new(info) }?.write(out);
+        Ok(())
+    })
+}
+
+/// Lists the endpoints that the program has not released. `count` is how many there are, of which
+/// at most `capacity` are written.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn spinwire_endpoints(
+    worker: Worker,
+    endpoints: *mut Endpoint,
+    capacity: usize,
+    count: Option<&mut MaybeUninit<usize>>,
+) -> Status {
+    with_context(worker, |cx| {
+        let count = required(count)?;
+        required((capacity == 0 || !endpoints.is_null()).then_some(()))?;
+        for (at, endpoint) in cx.endpoints().take(capacity).enumerate() {
+            // SAFETY: the crate's contract, by which there is room for `capacity` of them.
+            unsafe { endpoints.add(at).write(endpoint.into()) };
+        }
+        count.write(cx.endpoints().count());
         Ok(())
     })
 }

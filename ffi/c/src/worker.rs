@@ -11,7 +11,7 @@ use crate::arguments::{Growable, bytes, required, text, write_text};
 use crate::handler::Callbacks;
 use crate::handles::Worker;
 use crate::slots::{Slot, State, with_context, with_state};
-use crate::status::{SPINWIRE_BUSY, SPINWIRE_OK, STALE_WORKER, Status, guarded};
+use crate::status::{SPINWIRE_BUSY, SPINWIRE_ERR_STALE, SPINWIRE_OK, Status, guarded};
 
 /// Room for any address or listener name as text, with its zero byte.
 pub const SPINWIRE_TEXT_CAPACITY: usize = 160;
@@ -165,10 +165,11 @@ pub extern "C" fn spinwire_arm(worker: Worker) -> Status {
     with_state(worker, |state| Ok(if state.worker.arm()? { SPINWIRE_OK } else { SPINWIRE_BUSY }))
 }
 
-/// Ends the worker's present or next sleep. Any thread may call it, but not a signal handler.
+/// Ends the worker's present or next `spinwire_wait` or sleep. Any thread may call it, and so may a
+/// signal handler, which is how a POSIX signal ends a wait. It never sets `spinwire_last_error`.
 #[unsafe(no_mangle)]
 pub extern "C" fn spinwire_signal(worker: Worker) -> Status {
-    guarded(|| Slot::of(worker)?.waker().as_ref().map(spinwire::Waker::wake).ok_or(STALE_WORKER))
+    if Slot::of(worker).is_ok_and(Slot::wake) { SPINWIRE_OK } else { SPINWIRE_ERR_STALE }
 }
 
 /// Allocates zeroed memory that peers on this host reach by plain loads and stores.

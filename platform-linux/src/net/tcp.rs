@@ -98,6 +98,11 @@ impl TcpStream {
         check().map_err(Error::during("connect"))
     }
 
+    /// The other end's address, while there is a connection.
+    pub fn peer_address(&self) -> Option<SocketAddr> {
+        net::getpeername(&self.0).ok()??.try_into().ok()
+    }
+
     /// Sends small writes at once, and has the kernel give up an idle connection whose peer has not
     /// answered for `timeout`. The kernel counts that in seconds, and needs at least two.
     pub fn configure(&self, timeout: Duration) -> Result<()> {

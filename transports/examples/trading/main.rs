@@ -1,7 +1,8 @@
 //! A feed handler, a strategy and an order gateway, each in a process of its own.
 //!
 //! Start them in any order, in three terminals. Kill any of them and start it again: the others
-//! carry on.
+//! carry on. Stop the gateway with Ctrl-Z, and the strategy reports it within a second; `spinwire-stat` shows
+//! what waits for it.
 //!
 //! ```text
 //! cargo run --example trading feed
@@ -14,9 +15,11 @@
 mod feed;
 mod gateway;
 mod messages;
+mod service;
 mod strategy;
 
 use std::error::Error;
+use std::time::Duration;
 
 use spinwire::Worker;
 
@@ -31,7 +34,10 @@ pub fn run(role: &str, market: &str) -> Result<(), Box<dyn Error>> {
     let quotes = format!("{market}-quotes").parse()?;
     let orders = format!("{market}-orders").parse()?;
     // With a core of its own, a process would leave out `may_sleep`, and `wait` would spin.
-    let worker = Worker::builder().may_sleep(true).build()?;
+    let worker = Worker::builder()
+        .may_sleep(true)
+        .heartbeat_timeout(Some(Duration::from_secs(1)))
+        .build()?;
     match role {
         "feed" => Ok(feed::run(worker, quotes)?),
         "strategy" => Ok(strategy::run(worker, quotes, orders)?),

@@ -1,34 +1,15 @@
 //! The strategy buys low and sells high, whenever both the feed and the gateway are there.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use spinwire::topic::{Delivery, Mode, Subscribe};
 use spinwire::{
-    Connect, Context, Endpoint, Error, Event, EventKind, Handler, Message, Name, Worker,
+    Context, Error, Event, EventKind, Handler, Message, Name, Worker,
 };
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::messages::{FILL, INSTRUMENT, ORDER, Order, Quote, read};
-
-/// A connection to whichever process has a name, now or later.
-struct Service {
-    name: Name,
-    endpoint: Endpoint,
-}
-
-impl Service {
-    fn dial(cx: &mut Context, name: Name) -> Result<Self, Error> {
-        let endpoint = cx.connect_with(Connect::listener(name).retry_for(Duration::MAX))?;
-        Ok(Self { name, endpoint })
-    }
-
-    /// A restarted process is a new peer, with a new endpoint.
-    fn redial(&mut self, cx: &mut Context) -> Result<(), Error> {
-        cx.release(self.endpoint)?;
-        *self = Self::dial(cx, self.name)?;
-        Ok(())
-    }
-}
+use super::service::Service;
 
 struct Strategy {
     quotes: Name,
@@ -47,7 +28,9 @@ impl Strategy {
         let shares = wanted_position - self.position;
         let order = Order { number: self.orders_sent + 1, price_cents, shares };
         // An order leaves now or never: one that waited in a queue would trade on a stale price.
-        if cx.try_send(self.gateway.endpoint, ORDER, order.as_bytes()).is_ok() {
+        if let Some(gateway) = self.gateway.usable()
+            && cx.try_send(gateway, ORDER, order.as_bytes()).is_ok()
+        {
             self.orders_sent += 1;
             self.awaiting_fill = true;
         }
@@ -83,18 +66,11 @@ impl Handler for Strategy {
     }
 
     fn on_event(&mut self, cx: &mut Context, event: Event) {
-        let service = &mut self.gateway;
-        match event.kind {
-            EventKind::Connected => println!("connected to {}", service.name),
-            EventKind::Closed | EventKind::Failed(_) => {
-                println!("lost {}", service.name);
-                service.redial(cx).expect("the worker has an endpoint to spare");
-                // Every fill that the gateway sent came before this event, so no other will.
-                if std::mem::take(&mut self.awaiting_fill) {
-                    println!("order {} went unanswered: check it by hand", self.orders_sent);
-                }
-            }
-            _ => {}
+        self.gateway.on_event(cx, event);
+        // Every fill that the gateway sent came before its end, so no other will.
+        let has_ended = matches!(event.kind, EventKind::Closed | EventKind::Failed(_));
+        if has_ended && std::mem::take(&mut self.awaiting_fill) {
+            println!("order {} went unanswered: check it by hand", self.orders_sent);
         }
     }
 }
@@ -106,13 +82,15 @@ pub fn run(mut worker: Worker, quotes: Name, orders: Name) -> Result<(), Error> 
     worker.attach(0, subscriber)?;
     let mut strategy = Strategy {
         quotes,
-        gateway: Service::dial(&mut worker, orders)?,
+        gateway: Service::new(orders),
         position: 0,
         orders_sent: 0,
         awaiting_fill: false,
     };
     println!("waiting for {quotes} and {orders}");
     loop {
-        worker.wait(&mut strategy, Duration::MAX);
+        let due = strategy.gateway.connect(&mut worker)?;
+        let timeout = due.map_or(Duration::MAX, |it| it.saturating_duration_since(Instant::now()));
+        worker.wait(&mut strategy, timeout);
     }
 }

@@ -6,8 +6,8 @@ use std::hint::cold_path;
 use std::ptr::NonNull;
 
 use spinwire_core::transport::{
-    Arrival, Exposure, Finish, Greeting, Header, LinkEvent, LinkId, Obstacle, Properties, Reach,
-    Refusal, Revocation, Routes, Target, Token, Transport, Window,
+    Arrival, Exposure, Finish, Greeting, Header, LinkEvent, LinkId, Obstacle, PeerOrigin,
+    Properties, Reach, Refusal, Revocation, Routes, Target, Token, Transport, Window,
 };
 use spinwire_core::{Access, Atomic, Error};
 
@@ -102,6 +102,16 @@ unsafe impl Transport for Transports {
         self.owner(link)
             .and_then(|kind| with!(&self.members, kind, |member| member.properties(link)))
             .unwrap_or(Properties::new("none", Properties::MIN_BODY))
+    }
+
+    fn origin(&self, link: LinkId) -> PeerOrigin {
+        let origin = |kind| with!(&self.members, kind, |member| member.origin(link));
+        self.owner(link).and_then(origin).unwrap_or_default()
+    }
+
+    fn is_all_read(&self, link: LinkId) -> bool {
+        let is_read = |kind| with!(&self.members, kind, |member| member.is_all_read(link));
+        self.owner(link).and_then(is_read).unwrap_or(false)
     }
 
     fn greet(

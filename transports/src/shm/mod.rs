@@ -30,8 +30,8 @@ use std::ptr::NonNull;
 
 use spinwire_core::fifo::{Geometry, Producer, PushError, RingMemory};
 use spinwire_core::transport::{
-    Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, Properties, Reach, Refusal,
-    Revocation, Routes, Target, Token, Transport, Window,
+    Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, PeerOrigin, Properties, Reach,
+    Refusal, Revocation, Routes, Target, Token, Transport, Window,
 };
 use spinwire_core::{Access, Buffer, Error};
 use spinwire_linux::Epoll;
@@ -287,6 +287,10 @@ unsafe impl Transport for Shm {
     fn properties(&self, link: LinkId) -> Properties {
         let geometry = self.links.get(link).map(|link| link.pair.producer.geometry());
         properties(geometry.unwrap_or(self.handshake.geometry))
+    }
+
+    fn origin(&self, link: LinkId) -> PeerOrigin {
+        self.links.get(link).map_or(PeerOrigin::Unknown, |link| link.peer.origin())
     }
 
     fn close(&mut self, link: LinkId) {

@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use spinwire_core::Error;
-use spinwire_core::transport::LinkId;
+use spinwire_core::transport::{LinkId, PeerOrigin};
 use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, RemoteMemory, has_ended};
 
 use super::handshake::Process;
@@ -80,6 +80,14 @@ impl Peer {
         if let Some(pidfd) = &self.pidfd {
             epoll.remove(pidfd);
         }
+    }
+
+    /// The socket remembers who listened, which may have been the parent of the present owner.
+    pub(super) fn origin(&self) -> PeerOrigin {
+        self.socket.credentials().map_or(PeerOrigin::Unknown, |it| PeerOrigin::Process {
+            pid: self.memory.map(|memory| memory.pid).or(it.pid),
+            uid: it.uid,
+        })
     }
 
     /// Asks the kernel whether the peer is there this instant. `None` if it would not say.

@@ -6,8 +6,8 @@ use std::ptr::NonNull;
 
 use spinwire_core::Error;
 use spinwire_core::transport::{
-    Arrival, Finish, Header, LinkEvent, LinkId, Properties, Refusal, Routes, Target, Token,
-    Transport,
+    Arrival, Finish, Header, LinkEvent, LinkId, PeerOrigin, Properties, Refusal, Routes, Target,
+    Token, Transport,
 };
 use spinwire_linux::net::{TcpListener, TcpStream};
 
@@ -84,6 +84,11 @@ unsafe impl Transport for Tcp {
 
     fn properties(&self, _link: LinkId) -> Properties {
         self.limits()
+    }
+
+    fn origin(&self, link: LinkId) -> PeerOrigin {
+        let address = self.links[link.index()].as_ref().and_then(|link| link.stream.peer_address());
+        address.map_or(PeerOrigin::Unknown, PeerOrigin::Network)
     }
 
     fn discard_unsent(&mut self, link: LinkId) {

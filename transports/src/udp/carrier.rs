@@ -7,7 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use spinwire_core::Error;
 use spinwire_core::datagram::{Carrier, Entrance, HEAD_BYTES, Received, Route};
-use spinwire_core::transport::{LinkId, Refusal, Routes, Target};
+use spinwire_core::transport::{LinkId, PeerOrigin, Refusal, Routes, Target};
 use spinwire_linux::net::{Path, ReceiveBatch, SendBatch, UdpSocket};
 use spinwire_linux::{Epoll, Errno, Interest};
 
@@ -231,6 +231,10 @@ unsafe impl Carrier for Sockets {
 
     fn entrance(&self, peer: &Peer) -> Option<Entrance> {
         self.sockets[peer.socket].as_ref()?.entrance
+    }
+
+    fn origin(&self, peer: &Peer) -> PeerOrigin {
+        PeerOrigin::Network(peer.path.remote)
     }
 
     fn open(&mut self, link: LinkId, peer: &Peer) -> Result<usize, Error> {

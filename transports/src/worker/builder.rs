@@ -82,6 +82,9 @@ impl Builder {
         /// How long an incoming connection may stay silent, or an address that we call leave us
         /// unanswered. Default: 10 s.
         greeting_timeout: Duration => config.greeting_timeout;
+        /// How long a peer may make no progress before it gives [`Silent`](crate::EventKind::Silent).
+        /// At least 10 ms. Default: `None`, for no heartbeats.
+        heartbeat_timeout: Option<Duration> => config.heartbeat_timeout;
         /// What each peer learns of this worker at wireup. Default: nothing.
         private_data: PrivateData => config.private_data;
         /// Each direction of a shared-memory link has a cache line for each of these, besides
@@ -206,6 +209,9 @@ impl Builder {
         }
         (self.settings.may_sleep, self.settings.handshake_timeout) =
             (self.config.may_sleep, self.config.greeting_timeout);
+        if self.config.heartbeat_timeout.is_some_and(|it| it < Duration::from_millis(10)) {
+            return Err(Error::Invalid("`heartbeat_timeout` must be at least 10 ms, or off").into());
+        }
         self.config.seed = zerocopy::transmute!(random_bytes::<24>().map_err(system)?);
         Ok(())
     }

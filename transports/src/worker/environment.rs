@@ -42,6 +42,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     may_sleep: switch,
     housekeeping: optional(duration),
     greeting_timeout: duration,
+    heartbeat_timeout: optional(duration),
     transports: transports,
     ring_slots: size,
     ring_bytes: size,

@@ -2,6 +2,8 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod send_copy;
+
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 

@@ -1,4 +1,4 @@
-//! Workers at their limits: of lengths, of shared pools, of endpoints, and of time between passes.
+//! What workers meet in production: limits, and peers that stop, hang, log in twice or shut down.
 //!
 //! One thread drives all the workers of a test, so a peer is stopped by leaving it out.
 
@@ -19,8 +19,11 @@ macro_rules! on_each_transport {
     };
 }
 
+mod draining;
 mod endpoints;
+mod heartbeats;
 mod lengths;
+mod peers;
 mod pools;
 mod support;
 mod time;

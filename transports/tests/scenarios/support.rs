@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 pub use std::time::{Duration, Instant};
 
 pub use spinwire::conformance::deadline::Deadline;
-pub use spinwire::conformance::node::Node;
+pub use spinwire::conformance::node::{Node, Wait};
 pub use spinwire::*;
 
 /// A peer that is left out does not count as dead.
