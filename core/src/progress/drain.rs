@@ -30,7 +30,6 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start_drain(&mut self, peer: Endpoint, timeout: Duration) -> Handle {
         let (state, endpoint) = (RequestState::Flush(Flush::default()), peer.index());
         let handle = self.open_request(Some(peer), state, Data::default(), Delivery::Caller);
-        self.requests.link(handle.index(), RequestList::Other);
         self.protocols[endpoint as usize].close = Some(Close::draining(handle.index()));
         self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));
         self.step_drain(endpoint);
@@ -44,7 +43,8 @@ impl<T: Transport> Context<T> {
             return;
         };
         // A completion may be that of a receive, whose message the program has yet to answer.
-        match close.step_drain(entry, self.requests.has_completions()) {
+        let is_receiving = self.requests.first(endpoint, RequestList::Other).is_some();
+        match close.step_drain(entry, is_receiving || self.requests.has_completions()) {
             DrainStep::Wait => {
                 self.run_after(Task::Endpoint(endpoint, EndpointTask::Drain), POLL_NS);
                 self.settle(endpoint);

@@ -60,7 +60,7 @@ impl Close {
         matches!(self.stage, Stage::StartingDrain | Stage::AwaitingDrained | Stage::Delivering)
     }
 
-    pub fn step_drain(&mut self, endpoint: &mut EndpointEntry, has_completions: bool) -> DrainStep {
+    pub fn step_drain(&mut self, endpoint: &mut EndpointEntry, has_receives: bool) -> DrainStep {
         let has_messages = endpoint.receive_credit().held().messages != 0;
         match self.stage {
             Stage::StartingDrain if !endpoint.is_open() => {}
@@ -71,7 +71,7 @@ impl Close {
                 endpoint.raise_control(PendingControl::DRAIN);
                 self.stage = Stage::AwaitingDrained;
             }
-            Stage::Delivering if !has_messages && !has_completions => return DrainStep::Close,
+            Stage::Delivering if !has_messages && !has_receives => return DrainStep::Close,
             _ => {}
         }
         DrainStep::Wait

@@ -37,7 +37,7 @@ pub(crate) fn send<T: Transport>(
 #[derive(Default)]
 pub(crate) struct Heartbeats {
     /// Whole messages are not noted one by one, so their running count is compared instead.
-    messages: u32,
+    messages: Option<u32>,
     has_new_frame: bool,
     heard_ns: Option<u64>,
     is_heard_since_check: bool,
@@ -52,14 +52,15 @@ impl Heartbeats {
     }
 
     fn has_arrivals(&self, endpoint: &EndpointEntry) -> bool {
-        self.has_new_frame || self.messages != endpoint.receive_credit().arrived_messages()
+        let arrived = endpoint.receive_credit().arrived_messages();
+        self.has_new_frame || self.messages.is_some_and(|messages| messages != arrived)
     }
 
     /// Dates what has arrived since the last call.
     pub fn observe(&mut self, endpoint: &EndpointEntry, now_ns: u64) {
         if self.has_arrivals(endpoint) {
             (self.messages, self.has_new_frame) =
-                (endpoint.receive_credit().arrived_messages(), false);
+                (Some(endpoint.receive_credit().arrived_messages()), false);
             (self.heard_ns, self.is_heard_since_check) = (Some(now_ns), true);
         }
     }

@@ -37,6 +37,15 @@
 // Wireup failed, or the peer was lost. Release the endpoint.
 #define SPINWIRE_EVENT_FAILED 5
 
+// The peer has made no progress for the `heartbeat_timeout` setting. The endpoint goes on.
+#define SPINWIRE_EVENT_SILENT 6
+
+// A peer that was silent has been heard again.
+#define SPINWIRE_EVENT_RESPONSIVE 7
+
+// The peer is about to close. New sends fail; earlier ones are delivered, and may be answered.
+#define SPINWIRE_EVENT_DRAINING 8
+
 // The mask that compares the whole tag.
 #define SPINWIRE_EXACT UINT64_MAX
 
@@ -94,6 +103,18 @@
 // The most workers that a process can have at once.
 #define SPINWIRE_MAX_WORKERS 1024
 
+// Sends wait for wireup to finish.
+#define SPINWIRE_BLOCKED_BY_WIREUP 1
+
+// Sends wait for the peer to take earlier messages, and grant more credit.
+#define SPINWIRE_BLOCKED_BY_CREDIT 2
+
+// Sends wait for room in the ring, the socket or the device.
+#define SPINWIRE_BLOCKED_BY_LINK 3
+
+// Sends wait for an earlier operation to finish.
+#define SPINWIRE_BLOCKED_BY_REPLY 4
+
 // Room for any address or listener name as text, with its zero byte.
 #define SPINWIRE_TEXT_CAPACITY 160
 
@@ -121,6 +142,8 @@ typedef struct {
   const void *private_data;
   // Its length.
   size_t private_data_len;
+  // Unless null: the only transport to take, such as "shm".
+  const char *transport;
 } spinwire_connect_options;
 
 // A connection to one peer.
@@ -217,6 +240,16 @@ typedef struct {
   spinwire_status status;
 } spinwire_event;
 
+// Who a peer is, according to the kernel.
+typedef struct {
+  // Its process on this host, or zero if that is unknown.
+  uint32_t pid;
+  // Its user on this host, or `UINT32_MAX` if that is unknown.
+  uint32_t uid;
+  // Its network address as `host:port`, or empty.
+  char address[64];
+} spinwire_origin;
+
 // A request that reached a listener.
 typedef struct {
   // `sizeof` this struct in the library.
@@ -229,6 +262,8 @@ typedef struct {
   const void *private_data;
   // Its length.
   size_t private_data_len;
+  // Who is calling.
+  spinwire_origin origin;
 } spinwire_connect_request;
 
 // What a worker calls while it makes progress. A callback may send, post and close, but may not
@@ -335,6 +370,17 @@ typedef struct {
   char transport[12];
   // `SPINWIRE_PENDING` during wireup, then `SPINWIRE_OK`, then why it ended.
   spinwire_status status;
+  // The peer's process or network address.
+  spinwire_origin origin;
+  // Messages that have left, and that the peer is not known to have read. It may be too high by
+  // a quarter of the peer's `credit_messages`.
+  size_t unread_messages;
+  // How long ago anything came from the peer, to about 50 ms, or `SPINWIRE_FOREVER`.
+  uint64_t since_heard_ns;
+  // Zero, or the `SPINWIRE_BLOCKED_BY_*` that a queued or refused send waits for.
+  uint32_t blocked_by;
+  // One if the peer has missed its heartbeats and has not been heard since, or else zero.
+  uint32_t is_silent;
 } spinwire_endpoint_info;
 
 // How a worker is built.
@@ -503,6 +549,16 @@ spinwire_status spinwire_close(spinwire_worker worker,
                                const spinwire_options *options,
                                spinwire_completion *completion);
 
+// Like `spinwire_close`, but first takes all that the peer has accepted for sending, which can still
+// be answered. The peer gets `SPINWIRE_EVENT_DRAINING`. The close begins once its last message has
+// been taken, and the worker has no completion left to hand out. If the endpoint ends before that,
+// it gives its event and must be released.
+spinwire_status spinwire_drain(spinwire_worker worker,
+                               spinwire_endpoint peer,
+                               uint64_t timeout_ns,
+                               const spinwire_options *options,
+                               spinwire_completion *completion);
+
 // Releases an endpoint at once, with its stored messages. If it is still connected, this is a
 // forced close: what is outstanding is cancelled, and the peer sees a failure.
 spinwire_status spinwire_release(spinwire_worker worker, spinwire_endpoint peer);
@@ -529,6 +585,23 @@ spinwire_status spinwire_try_send_tagged(spinwire_worker worker,
                                          const void *data,
                                          size_t len,
                                          const spinwire_options *options);
+
+// Sends an active message of any length, whose data is free again on return. If it cannot leave at
+// once, a copy is allocated and queued. There is no completion. Takes `SPINWIRE_MORE`.
+spinwire_status spinwire_send_copy(spinwire_worker worker,
+                                   spinwire_endpoint peer,
+                                   uint16_t id,
+                                   const void *data,
+                                   size_t len,
+                                   const spinwire_options *options);
+
+// Like `spinwire_send_copy`, for a tagged message.
+spinwire_status spinwire_send_tagged_copy(spinwire_worker worker,
+                                          spinwire_endpoint peer,
+                                          uint64_t tag,
+                                          const void *data,
+                                          size_t len,
+                                          const spinwire_options *options);
 
 // Sends an active message of any length. Takes `SPINWIRE_MORE`.
 spinwire_status spinwire_send(spinwire_worker worker,
@@ -695,6 +768,13 @@ spinwire_status spinwire_endpoint_query(spinwire_worker worker,
                                         spinwire_endpoint peer,
                                         spinwire_endpoint_info *info);
 
+// Lists the endpoints that the program has not released. `count` is how many there are, of which
+// at most `capacity` are written.
+spinwire_status spinwire_endpoints(spinwire_worker worker,
+                                   spinwire_endpoint *endpoints,
+                                   size_t capacity,
+                                   size_t *count);
+
 // A status's message: static text, never null.
 const char *spinwire_status_message(spinwire_status status);
 
@@ -732,7 +812,8 @@ spinwire_status spinwire_descriptor(spinwire_worker worker, int *descriptor);
 // if there is already. Arm again after any other call on the worker.
 spinwire_status spinwire_arm(spinwire_worker worker);
 
-// Ends the worker's present or next sleep. Any thread may call it, but not a signal handler.
+// Ends the worker's present or next `spinwire_wait` or sleep. Any thread may call it, and so may a
+// signal handler, which is how a POSIX signal ends a wait. It never sets `spinwire_last_error`.
 spinwire_status spinwire_signal(spinwire_worker worker);
 
 // Allocates zeroed memory that peers on this host reach by plain loads and stores.

@@ -3,9 +3,7 @@
 use std::time::{Duration, Instant};
 
 use spinwire::topic::{Delivery, Mode, Subscribe};
-use spinwire::{
-    Context, Error, Event, EventKind, Handler, Message, Name, Worker,
-};
+use spinwire::{Context, Error, Event, EventKind, Handler, Message, Name, Worker};
 use zerocopy::{FromBytes, IntoBytes};
 
 use super::messages::{FILL, INSTRUMENT, ORDER, Order, Quote, read};

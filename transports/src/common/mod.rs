@@ -1,5 +1,6 @@
 //! What the transports share. Nothing here knows a transport's type, the multiplexer or the worker.
 
+mod block;
 mod events;
 mod exposures;
 mod geometry;
@@ -15,6 +16,7 @@ mod settings;
 mod system;
 mod text;
 
+pub(crate) use block::{Block, origin_words, private_data_words, text_words};
 pub(crate) use events::EventQueue;
 pub(crate) use exposures::{Claims, Exposures, claim_of, locate};
 pub(crate) use geometry::{MAX_BODY_BYTES, geometry};

@@ -289,6 +289,10 @@ unsafe impl Transport for Shm {
         properties(geometry.unwrap_or(self.handshake.geometry))
     }
 
+    fn is_all_read(&self, link: LinkId) -> bool {
+        self.links.get(link).is_some_and(|link| link.pair.producer.is_all_freed())
+    }
+
     fn origin(&self, link: LinkId) -> PeerOrigin {
         self.links.get(link).map_or(PeerOrigin::Unknown, |link| link.peer.origin())
     }

@@ -35,6 +35,7 @@
 
 mod acceptor;
 mod address;
+mod counters;
 mod delivery;
 mod handshake;
 mod info;

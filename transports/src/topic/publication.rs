@@ -126,17 +126,20 @@ impl Publication {
 
     /// In the order in which they joined.
     pub fn subscribers(&self) -> Vec<SubscriberInfo> {
+        let mut all: Vec<_> = self.each_subscriber().collect();
+        all.sort_unstable_by_key(|info| info.id);
+        all
+    }
+
+    pub fn each_subscriber(&self) -> impl Iterator<Item = SubscriberInfo> {
         let needed = self.blocked.map_or(0, |blocked| blocked.needed);
-        let describe = |(info, gate): (SubscriberInfo, Option<u64>)| SubscriberInfo {
+        let describe = move |(info, gate): (SubscriberInfo, Option<u64>)| SubscriberInfo {
             is_blocking: gate.is_some_and(|gate| gate < needed),
             ..info
         };
         let next_sequence = self.next_sequence();
-        let remotes = self.remotes.iter().flat_map(|remotes| remotes.list(next_sequence));
-        let mut all: Vec<_> =
-            self.locals.list(next_sequence).chain(remotes).map(describe).collect();
-        all.sort_unstable_by_key(|info| info.id);
-        all
+        let remotes = self.remotes.iter().flat_map(move |remotes| remotes.list(next_sequence));
+        self.locals.list(next_sequence).chain(remotes).map(describe)
     }
 
     /// Reads the cursors only if the last reading does not allow enough.

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use spinwire_core::Error;
 use spinwire_linux::{Epoll, Interest, TimerFd, fork_depth, monotonic_ns, watch_forks};
 
+use super::counters::TopicBlock;
 use super::port::Arrivals;
 use super::publication::Publication;
 use super::search::Identity;
@@ -22,6 +23,8 @@ const BATCH: usize = 64;
 const BUDGET: usize = 256;
 /// How often a wait does the housekeeping that the program has taken upon itself.
 const WAITING_INTERVAL_NS: u64 = 1_000_000;
+/// How often the block of counters is written.
+const SAMPLE_INTERVAL_NS: u64 = 50_000_000;
 
 /// What the program has called.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -85,6 +88,8 @@ pub(crate) struct Topics {
     unreported_work: usize,
     timer: TimerFd,
     alarm_ns: Option<u64>,
+    block: Option<TopicBlock>,
+    next_sample_ns: u64,
 }
 
 impl Topics {
@@ -108,6 +113,8 @@ impl Topics {
             unreported_work: 0,
             timer,
             alarm_ns: None,
+            block: TopicBlock::new(),
+            next_sample_ns: 0,
         })
     }
 
@@ -239,6 +246,9 @@ impl Topics {
             return;
         }
         (self.housekept_ns, self.must_housekeep) = (now_ns, false);
+        if now_ns >= self.next_sample_ns {
+            self.sample(now_ns);
+        }
         if self.entries.is_empty() {
             return;
         }
@@ -263,6 +273,18 @@ impl Topics {
             true
         });
         self.needs_passes = self.entries.iter().any(|entry| entry.needs_passes);
+    }
+
+    fn sample(&mut self, now_ns: u64) {
+        self.next_sample_ns = now_ns + SAMPLE_INTERVAL_NS;
+        let Some(block) = &mut self.block else { return };
+        for entry in &self.entries {
+            entry.with(|end| match end {
+                End::Publisher(it) => block.add_publisher(it),
+                End::Subscriber(it) => block.add_subscriber(it),
+            });
+        }
+        block.finish();
     }
 
     /// Prepares to sleep, unless there is work. An attached subscriber counts if a handler
@@ -290,6 +312,7 @@ impl Topics {
                 (true, deadline_ns) => alarm_ns = alarm_ns.into_iter().chain(deadline_ns).min(),
             }
         }
+        self.sample(now_ns);
         if alarm_ns != self.alarm_ns {
             self.timer.set(alarm_ns);
             self.alarm_ns = alarm_ns;

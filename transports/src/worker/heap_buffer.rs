@@ -2,8 +2,6 @@
 
 #![allow(unsafe_code)]
 
-pub(crate) mod send_copy;
-
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
 

@@ -10,12 +10,13 @@ use std::time::Duration;
 use std::{process, slice};
 
 use spinwire_core::transport::Transport;
-use spinwire_core::{Config, Error, Host, Memory, Trace};
+use spinwire_core::{Config, Error, Host, Memory, Sample, Trace};
 use spinwire_linux::{
     Epoll, EventFd, GradualPrivate, Interest, Mapping, TimerFd, coarse_time, monotonic_ns,
     wait_readable,
 };
 
+use super::counters::WorkerBlock;
 use super::ownership::{Outcome, Ownership};
 use super::waker::{NO_OWNER, Waker, WakerState};
 use crate::common::{report, system};
@@ -40,6 +41,7 @@ struct Linux {
     waker: Waker,
     alarm: Option<Alarm>,
     trace: Option<TraceHook>,
+    block: Option<WorkerBlock>,
 }
 
 impl Host for Linux {
@@ -103,6 +105,15 @@ impl Host for Linux {
         process::id() != self.waker.0.owner.load(Relaxed)
     }
 
+    fn publish(&mut self, sample: Sample<'_>) {
+        // A forked copy shares the block with the process that has the worker.
+        if let Some(block) = &self.block
+            && self.waker.0.owner.load(Relaxed) != NO_OWNER
+        {
+            block.publish(sample);
+        }
+    }
+
     fn trace(&mut self, trace: &Trace) {
         if let Some(hook) = &mut self.trace {
             hook(trace);
@@ -148,9 +159,16 @@ impl<T: Transport> Hosted<T> {
         let (ownership, owner) = (Ownership::new()?, process::id().into());
         let waker = Waker(Arc::new(WakerState { signal: Default::default(), event, owner }));
         let descriptor = alarm.as_ref().map(|alarm| Arc::clone(&alarm.descriptor));
-        let mut linux =
-            Linux { mappings: Vec::new(), prepared: None, waker: waker.clone(), alarm, trace };
+        let mut linux = Linux {
+            mappings: Vec::new(),
+            prepared: None,
+            waker: waker.clone(),
+            alarm,
+            trace,
+            block: None,
+        };
         let memory = linux.more_memory(config.limits.bytes::<T>())?;
+        linux.block = WorkerBlock::new(&config);
         let host = HostBox(NonNull::from(Box::leak(Box::new(linux))));
         // SAFETY: only the core uses the host until `host` is dropped, which happens after the core.
         let core = spinwire_core::Worker::new(

@@ -1,6 +1,7 @@
 //! The ready-made worker: the core, with Linux's memory, clock and sleep.
 
 pub(crate) mod builder;
+mod counters;
 pub(crate) mod engine;
 mod environment;
 mod extras;
@@ -9,6 +10,7 @@ pub(crate) mod heap_buffer;
 mod host;
 mod ownership;
 pub(crate) mod poster;
+pub(crate) mod send_copy;
 pub(crate) mod setup;
 pub(crate) mod shared;
 mod topics;

@@ -66,5 +66,5 @@ fn required_transport_is_taken_although_another_is_better(kind: TransportKind) {
     let peer = client.connect_with(impossible).unwrap();
     until(&mut [&mut client, &mut server], |nodes| nodes[0].failure().is_some());
     let (failed, error) = client.failure().unwrap();
-    assert!(failed == peer && error.to_string().contains("required"), "{error}");
+    assert!(failed == peer && matches!(error, Error::Unavailable(_)), "{error}");
 }

@@ -19,7 +19,7 @@ fn spin(node: &mut Node, more_passes: usize) {
 
 /// Starts a close that cannot succeed, since the peer is stopped.
 fn close_stopped(node: &mut Node, peer: Endpoint, timeout: Duration) -> Posted {
-    let _ = node.send_tagged(peer, Tag::new(1).synchronous(), Buffer::empty()).unwrap();
+    let _ = node.send_tagged(peer, 1, Buffer::zeroed(1 << 20)).unwrap();
     node.close(peer, timeout).unwrap()
 }
 

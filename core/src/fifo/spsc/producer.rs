@@ -61,6 +61,11 @@ impl<S: Storage> Producer<S> {
         self.next.position()
     }
 
+    /// Whether the consumer has freed every frame.
+    pub fn is_all_freed(&self) -> bool {
+        self.storage.limit().load(Relaxed).wrapping_sub(self.position()) == self.geometry().bytes
+    }
+
     /// Copies a frame in.
     pub fn push(&mut self, header: Header, body: &[u8]) -> Result<(), PushError> {
         if !self.push_known(header, body) {

@@ -7,7 +7,7 @@ use spinwire_core::Error;
 use spinwire_core::broadcast::Mode;
 
 use self::network::{Faults, MS, Topic};
-use crate::dice::{self, below, percent, pick};
+use crate::random::{self, below, percent, pick};
 
 impl Topic {
     fn run_for(&mut self, duration_ns: u64) {
@@ -31,7 +31,7 @@ impl Topic {
 
     /// A topic whose reliable subscribers have all joined, on a faultless network.
     fn joined(subscribers: usize, uses_group: bool) -> Self {
-        dice::reset(0);
+        random::reset(0);
         let mut topic = Self::new(256 << 10, uses_group);
         (0..subscribers).for_each(|_| topic.subscribe(Mode::Reliable, 0));
         topic.run_for(10 * MS);
@@ -49,7 +49,7 @@ impl Topic {
 }
 
 fn history(seed: u64) {
-    dice::reset(seed);
+    random::reset(seed);
     let capacity = 4096 << below(6);
     let mut topic = Topic::new(capacity, percent(50));
     let (longest, burst) = (pick(&[8, 200, capacity / 8]), pick(&[1, 4, 40]));
@@ -84,7 +84,7 @@ fn history(seed: u64) {
 
 #[test]
 fn every_subscriber_accounts_for_every_message_and_a_reliable_one_misses_none() {
-    for seed in crate::chosen_seeds().step_by(5) {
+    for seed in crate::seeds::chosen().step_by(5) {
         assert!(
             std::panic::catch_unwind(|| history(seed)).is_ok(),
             "replay: SPINWIRE_SEEDS={seed}"
