@@ -17,6 +17,9 @@ use crate::errors::{exception, setup_exception};
 use crate::export::release_returned;
 use crate::{blocking, event_loop, fork};
 
+/// Enough for the steps of a close or a connect that need no answer from the peer.
+pub const SETTLING_PASSES: u32 = 4;
+
 /// No code of ours panics while it changes what a lock guards.
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -55,6 +58,7 @@ pub struct Engine {
     pub worker: AsyncWorker,
     pub mode: Mode,
     driver: Mutex<Option<Driver>>,
+    spin_time: Duration,
     descriptors: Mutex<Option<Arc<Descriptors>>>,
     end: OnceLock<End>,
 }
@@ -71,6 +75,7 @@ impl Engine {
             worker,
             mode,
             driver: Mutex::new(Some(driver.spin_for(spin_time))),
+            spin_time,
             descriptors: Mutex::new(Some(descriptors)),
             end: OnceLock::new(),
         });
@@ -96,12 +101,20 @@ impl Engine {
     }
 
     /// Lets what was just started leave now, since a blocking worker may not be called for long.
-    pub fn push(&self) {
+    pub fn push(&self, passes: u32) {
         if let Mode::Blocking(threads) = &self.mode
             && let Some(_leading) = threads.try_lead()
         {
-            (0..4).for_each(|_| _ = self.turn(Waker::noop()));
+            self.make_passes(passes);
         }
+    }
+
+    /// A driver that does not spin makes one pass in a turn.
+    fn make_passes(&self, passes: u32) {
+        let mut place = lock(&self.driver);
+        let Some(mut driver) = place.take().map(|it| it.spin_for(Duration::ZERO)) else { return };
+        (0..passes).for_each(|_| _ = driver.turn(Waker::noop()));
+        *place = Some(driver.spin_for(self.spin_time));
     }
 
     /// Gives a blocking worker the future's result, and an event loop's that or an `Operation`.
@@ -160,7 +173,7 @@ impl Drop for Engine {
     fn drop(&mut self) {
         let closing = pin!(self.worker.close_all(Duration::MAX));
         let _ = closing.poll(&mut Context::from_waker(Waker::noop()));
-        (0..4).for_each(|_| _ = self.turn(Waker::noop()));
+        self.make_passes(SETTLING_PASSES);
         self.end();
         Python::try_attach(release_returned);
     }

@@ -24,7 +24,7 @@ fn with_text(error: Error, text: String) -> PyErr {
         Error::Closed | Error::Stale(Resource::Endpoint) => {
             ConnectionClosedError::new_err("the connection is closed")
         }
-        Error::PeerLost => PyConnectionResetError::new_err(text),
+        Error::PeerLost | Error::Evicted => PyConnectionResetError::new_err(text),
         Error::Cancelled => PyConnectionAbortedError::new_err("the connection was aborted"),
         Error::Unreachable | Error::Rejected | Error::WrongWorker | Error::PeerFull => {
             PyConnectionRefusedError::new_err(text)

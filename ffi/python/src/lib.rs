@@ -16,6 +16,7 @@ mod memory;
 mod messages;
 mod peer;
 mod region;
+mod topics;
 mod worker;
 
 #[pyo3::pymodule(gil_used = true)]
@@ -28,6 +29,7 @@ mod _native {
         messages::{ActiveMessage, Envelope},
         peer::Peer,
         region::Region,
+        topics::{Publisher, Subscriber, SubscriberInfo, TopicMessage},
         worker::Worker,
     };
 

@@ -7,7 +7,7 @@ use pyo3::types::PyTuple;
 use spinwire::futures::AsyncListener;
 
 use crate::arguments::deadline;
-use crate::engine::Engine;
+use crate::engine::{Engine, SETTLING_PASSES};
 use crate::peer::Peer;
 
 /// Takes connections under a name.
@@ -36,7 +36,7 @@ impl Listener {
     /// Stops listening. The connections that were accepted go on.
     fn close(&self) {
         self.listener.close();
-        self.engine.push();
+        self.engine.push(SETTLING_PASSES);
     }
 
     fn __enter__(this: Py<Self>) -> Py<Self> {

@@ -7,7 +7,7 @@ use pyo3::types::{PyBytes, PyTuple};
 use spinwire::{Active, Endpoint, EndpointInfo, EndpointState, Match, Tag, futures};
 
 use crate::arguments::{self, Update, deadline, seconds};
-use crate::engine::Engine;
+use crate::engine::{Engine, SETTLING_PASSES};
 use crate::errors::exception;
 use crate::export::Export;
 use crate::memory::Data;
@@ -38,7 +38,7 @@ impl Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         if self.info(|info| info.state) == Some(EndpointState::Closing) {
-            self.engine.push();
+            self.engine.push(SETTLING_PASSES);
         }
     }
 }
@@ -246,7 +246,7 @@ impl Peer {
     /// Closes the connection by force, which the peer sees as a failure.
     fn abort(&self) {
         self.peer.abort();
-        self.owner.engine.push();
+        self.owner.engine.push(SETTLING_PASSES);
     }
 
     /// Whether either side has closed the connection, or it has failed, as far as is known.

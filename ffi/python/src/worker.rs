@@ -4,13 +4,15 @@ use std::future::pending;
 use std::sync::Arc;
 
 use pyo3::IntoPyObjectExt;
+use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
+use spinwire::topic::{Publish, Subscribe};
 use spinwire::{EndpointState, Match, PrivateData};
 
 use crate::arguments::{self, Target, deadline, seconds};
 use crate::blocking::Threads;
-use crate::engine::{Engine, Mode};
+use crate::engine::{Engine, Mode, SETTLING_PASSES};
 use crate::errors::exception;
 use crate::event_loop::Reactor;
 use crate::export::{Export, release_returned};
@@ -19,6 +21,7 @@ use crate::memory::Data;
 use crate::messages::{Envelope, NONE, next_active};
 use crate::peer::{CLOSE_SECONDS, Peer};
 use crate::region::Region;
+use crate::topics::{self, Publisher, Subscriber};
 
 /// Connects, listens and moves data. It does so only while a thread waits in one of its calls.
 ///
@@ -74,7 +77,7 @@ impl Worker {
         let peer = engine.check(engine.worker.start_connect(connect))?;
         // The other worker answers only inside a call, which may depend on what this side does next.
         if is_address && timeout.is_none() && engine.is_blocking() {
-            engine.push();
+            engine.push(SETTLING_PASSES);
             let state = engine.worker.with(|cx| Ok(cx.endpoint_info(peer.endpoint())?.state));
             if state == Ok(EndpointState::Connecting) {
                 return Peer::new(engine, peer).into_py_any(py);
@@ -150,7 +153,56 @@ impl Worker {
         Ok(Region { engine: Arc::clone(&self.engine), region, key })
     }
 
-    /// Answers peers for `duration` seconds: their connections, puts, gets and atomics.
+    /// Opens a topic. Under `host:port` it serves other hosts too, by `multicast` if that names a
+    /// group and port.
+    #[pyo3(signature = (name, *, ring_bytes = 1048576, max_subscribers = 256, allow_reliable = true, evict_after = None, multicast = None))]
+    fn publisher(
+        &self,
+        name: &Bound<'_, PyAny>,
+        ring_bytes: usize,
+        max_subscribers: usize,
+        allow_reliable: bool,
+        evict_after: Option<f64>,
+        multicast: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<Publisher> {
+        let mut options = Publish::at(arguments::name(name)?)
+            .ring_bytes(ring_bytes)
+            .max_subscribers(max_subscribers)
+            .allow_reliable(allow_reliable);
+        if let Some(timeout) = deadline(evict_after)? {
+            options = options.evict_after(timeout);
+        }
+        if let Some(group) = multicast {
+            let no_group = || PyValueError::new_err("`multicast` is a group's address and a port");
+            options =
+                options.multicast(arguments::name(group)?.socket_addr().ok_or_else(no_group)?);
+        }
+        let publisher = self.engine.check(self.engine.worker.publisher(options))?;
+        Ok(Publisher { publisher: Arc::new(publisher), engine: Arc::clone(&self.engine) })
+    }
+
+    /// Subscribes to a topic, whose publisher may come later. With a `tag` it takes only the
+    /// messages whose tags equal that in the bits of `mask`.
+    #[pyo3(signature = (name, *, mode = "lossy", start = None, tag = None, mask = u64::MAX, rejoin = false))]
+    fn subscriber(
+        &self,
+        name: &Bound<'_, PyAny>,
+        mode: &str,
+        start: Option<&Bound<'_, PyAny>>,
+        tag: Option<u64>,
+        mask: u64,
+        rejoin: bool,
+    ) -> PyResult<Subscriber> {
+        let options = Subscribe::to(arguments::name(name)?)
+            .mode(topics::mode(mode)?)
+            .start(start.map(topics::start).transpose()?.unwrap_or_default())
+            .filter(tag.unwrap_or(0), tag.map_or(0, |_| mask))
+            .rejoin(rejoin);
+        let subscriber = self.engine.check(self.engine.worker.subscriber(options))?;
+        Ok(Subscriber { subscriber: Arc::new(subscriber), engine: Arc::clone(&self.engine) })
+    }
+
+    /// Answers peers for `duration` seconds: their connections, subscriptions, puts, gets and atomics.
     #[pyo3(signature = (duration = 0.0))]
     fn progress(&self, py: Python<'_>, duration: f64) -> PyResult<()> {
         let (engine, duration) = (&self.engine, seconds(duration)?);

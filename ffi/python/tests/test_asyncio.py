@@ -25,7 +25,7 @@ async def connected(settings):
     return a, b, *await asyncio.gather(a.connect(b.address), b.connect(a.address))
 
 
-@pytest.mark.parametrize("name", ["Worker", "Peer", "Listener", "Region", "Envelope", "ActiveMessage"])
+@pytest.mark.parametrize("name", spinwire.asyncio.__all__)
 def test_both_forms_have_the_same_calls(name):
     def calls(kind):
         members = {name: member for name, member in inspect.getmembers(kind) if name[0] != "_" and name != "progress"}

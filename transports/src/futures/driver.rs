@@ -80,7 +80,7 @@ impl Driver {
                 tables.close_all(worker, LINGER);
             }
             let (passes, was_called) = pace.begin_turn(tables, !self.spin_time.is_zero());
-            let has_worked = spin(worker, tables, passes);
+            let has_worked = spin(worker, tables, passes, |_| false);
             tables.peers.release_ended(worker);
             if self.is_finishing && !tables.peers.is_closing() {
                 return Turn::Finished;
@@ -94,9 +94,12 @@ impl Driver {
             }
             let may_sleep = self.spin_time != Duration::MAX
                 && self.idle_since.get_or_insert_with(Instant::now).elapsed() >= self.spin_time;
-            if may_sleep && worker.arm() == Ok(true) {
-                pace.sleep(waker);
-                return Turn::Sleep;
+            if may_sleep {
+                tables.prepare_topics_for_sleep();
+                if worker.arm() == Ok(true) {
+                    pace.sleep(waker);
+                    return Turn::Sleep;
+                }
             }
             Turn::Again
         });
@@ -110,7 +113,7 @@ impl Driver {
         drop(self.shared.lock(|State { worker, tables, pace, .. }| {
             pace.begin_turn(tables, false);
             tables.notify_all();
-            worker.take()
+            (worker.take(), std::mem::take(&mut tables.topics))
         }));
     }
 }

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::receive::Receive;
 use super::shared::{Shared, State};
 use super::tables::{Interest, Purpose};
-use super::{AsyncListener, Driver, Failed, Messages, Peer};
+use super::{AsyncListener, AsyncPublisher, AsyncSubscriber, Driver, Failed, Messages, Peer};
+use crate::topic::{Publish, Subscribe};
 use crate::{
     Address, Buffer, Completion, Connect, Context, Endpoint, Error, Match, Name, Posted, Worker,
 };
@@ -85,6 +86,16 @@ impl AsyncWorker {
         Messages::of_all(self.clone())
     }
 
+    /// Opens a topic, as [`Worker::publisher`] does.
+    pub fn publisher(&self, options: impl Into<Publish>) -> Result<AsyncPublisher, Error> {
+        AsyncPublisher::new(self, options.into())
+    }
+
+    /// Subscribes to a topic, whose publisher may come later, as [`Worker::subscriber`] does.
+    pub fn subscriber(&self, options: impl Into<Subscribe>) -> Result<AsyncSubscriber, Error> {
+        AsyncSubscriber::new(self, options.into())
+    }
+
     /// Awaits any operation that `start` posts, such as `put_notify`, `flush_all` or `deregister`.
     /// The rules of [`with`](Self::with) hold for `start`.
     pub async fn submit<E: Into<Failed>>(
@@ -113,7 +124,7 @@ impl AsyncWorker {
     }
 
     /// Closes every connection, gracefully if that takes no longer than `timeout`. To learn how a
-    /// close ended, use [`Peer::close`].
+    /// close ended, use [`Peer::close`]. It closes every publisher too, without waiting for it.
     pub async fn close_all(&self, timeout: Duration) {
         if self.shared.call(|worker, tables| tables.close_all(worker, timeout)).is_ok() {
             let ended = self

@@ -26,7 +26,7 @@
 //! | A receive | Loses no message: one that it had matched goes to the next receive that wants it |
 //! | A send, put, get or atomic | Cancels it if nothing has left; otherwise it finishes unseen |
 //! | A flush or close | Lets it go on |
-//! | An accept, or a stream's `recv` | Takes nothing |
+//! | An accept, a publish, or a stream's `recv` | Has no effect |
 //!
 //! The repository's `docs/async.md` has more.
 
@@ -37,8 +37,10 @@ mod listener;
 mod messages;
 mod operation;
 mod peer;
+mod publisher;
 mod receive;
 mod shared;
+mod subscriber;
 mod tables;
 #[cfg(feature = "tokio")]
 mod tokio;
@@ -49,4 +51,6 @@ pub use handle::AsyncWorker;
 pub use listener::AsyncListener;
 pub use messages::Messages;
 pub use peer::Peer;
-pub use tables::OwnedMessage;
+pub use publisher::AsyncPublisher;
+pub use subscriber::AsyncSubscriber;
+pub use tables::{OwnedMessage, TopicMessage};

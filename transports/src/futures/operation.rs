@@ -37,11 +37,15 @@ where
     }
 
     fn park(&mut self, tables: &mut Tables, waker: &Waker) {
-        self.slot.iter().for_each(|slot| tables.park(slot, waker));
+        if let Some(slot) = &self.slot {
+            tables.park(slot, waker);
+        }
     }
 
     fn abandon(&mut self, cx: &mut Context, tables: &mut Tables) {
-        self.slot.take().into_iter().for_each(|slot| tables.cancel(cx, slot));
+        if let Some(slot) = self.slot.take() {
+            tables.cancel(cx, slot);
+        }
     }
 }
 

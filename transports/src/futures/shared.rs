@@ -74,14 +74,21 @@ impl Pace {
     }
 }
 
-/// Makes up to `passes` passes, until one does some work, and says whether one did.
+/// Makes up to `passes` passes, until one does some work or `is_ready` holds, and says whether so.
 #[inline]
-pub(super) fn spin(worker: &mut Worker, tables: &mut Tables, passes: u32) -> bool {
-    let has_worked = (0..passes).any(|_| worker.progress(tables) != 0);
-    if has_worked {
-        tables.notify_probes(worker);
-    }
-    has_worked
+pub(super) fn spin(
+    worker: &mut Worker,
+    tables: &mut Tables,
+    passes: u32,
+    is_ready: impl Fn(&Tables) -> bool,
+) -> bool {
+    (0..passes).any(|_| {
+        let has_worked = worker.progress(tables) != 0;
+        if has_worked {
+            tables.notify_probes(worker);
+        }
+        tables.notify_readers() || has_worked || is_ready(tables)
+    })
 }
 
 impl Shared {
@@ -146,7 +153,7 @@ impl Shared {
             let mut output = wait.finish(worker, tables);
             // An answer that comes within a slice is cheaper to wait for here than by two changes of task.
             if output.is_none() && pace.may_spin && tables.wakers.is_empty() {
-                if spin(worker, tables, SLICE_PASSES) {
+                if spin(worker, tables, SLICE_PASSES, |tables| wait.is_ready(tables)) {
                     wait.start(worker, tables);
                     output = wait.finish(worker, tables);
                 }
@@ -173,6 +180,11 @@ pub(super) trait Wait {
     /// Starts what has not been started. It comes first in each poll, so that operations start in
     /// the order of their first polls.
     fn start(&mut self, _cx: &mut Context, _tables: &mut Tables) {}
+
+    /// Whether there may be a result although no pass has done any work.
+    fn is_ready(&self, _tables: &Tables) -> bool {
+        false
+    }
 
     /// Takes the result if there is one, which leaves nothing of the wait in the tables.
     fn finish(&mut self, cx: &mut Context, tables: &mut Tables) -> Option<Self::Output>;

@@ -5,6 +5,7 @@ mod dropping;
 mod operations;
 mod quiet;
 mod support;
+mod topics;
 
 #[path = "../../examples/risk_service.rs"]
 mod risk_service;

@@ -4,7 +4,18 @@ The calls here block. `spinwire.asyncio` has the same ones as coroutines.
 """
 
 from ._errors import ConnectionClosedError, TruncatedError
-from ._native import ActiveMessage, Envelope, Listener, Peer, Region, Worker
+from ._native import (
+    ActiveMessage,
+    Envelope,
+    Listener,
+    Peer,
+    Publisher,
+    Region,
+    Subscriber,
+    SubscriberInfo,
+    TopicMessage,
+    Worker,
+)
 
 __all__ = [
     "ActiveMessage",
@@ -12,7 +23,11 @@ __all__ = [
     "Envelope",
     "Listener",
     "Peer",
+    "Publisher",
     "Region",
+    "Subscriber",
+    "SubscriberInfo",
+    "TopicMessage",
     "TruncatedError",
     "Worker",
 ]

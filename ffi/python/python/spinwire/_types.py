@@ -18,6 +18,8 @@ else:
     Buffer = Any
 
 AtomicOperation: TypeAlias = Literal["add", "and", "or", "xor", "swap"]
+Mode: TypeAlias = Literal["lossy", "reliable", "latest"]
+Start: TypeAlias = Literal["next", "oldest"] | int
 Name: TypeAlias = str | os.PathLike[str]
 Setting: TypeAlias = bool | float | str | Iterable[str] | None
 

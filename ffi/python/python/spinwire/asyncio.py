@@ -11,9 +11,11 @@ from typing import Any, Self
 
 from . import _native
 from ._driver import Driver
-from ._types import ALL_BITS, AtomicOperation, Buffer, Name, Setting
+from ._errors import ConnectionClosedError
+from ._native import SubscriberInfo, TopicMessage
+from ._types import ALL_BITS, AtomicOperation, Buffer, Mode, Name, Setting, Start
 
-__all__ = ["ActiveMessage", "Envelope", "Listener", "Peer", "Region", "Worker"]
+__all__ = ["ActiveMessage", "Envelope", "Listener", "Peer", "Publisher", "Region", "Subscriber", "Worker"]
 
 # `host:port`, where the host is no IP address.
 _HOST_NAME = re.compile(r"[^/\[]*[A-Za-z][^/\]]*:\s*\d{1,5}\W*")
@@ -147,20 +149,11 @@ class ActiveMessage:
     data: memoryview
 
 
-class Listener(_Wrapper):
-    """Takes connections under a name."""
-
-    @property
-    def name(self) -> str:
-        """The name, which has the real port if it was given port 0."""
-        return str(self._native.name)
-
-    async def accept(self) -> Peer:
-        """Waits for the next connection."""
-        return Peer(await self._driver.finish(self._native.accept()), self._driver)
+class _Closing(_Wrapper):
+    """Closes without waiting, so both forms of `with` work."""
 
     def close(self) -> None:
-        """Stops listening. The connections that were accepted go on."""
+        """Stops listening, or unsubscribes."""
         self._native.close()
 
     def __enter__(self) -> Self:
@@ -174,6 +167,19 @@ class Listener(_Wrapper):
 
     async def __aexit__(self, *_exception: object) -> None:
         self.close()
+
+
+class Listener(_Closing):
+    """Takes connections under a name."""
+
+    @property
+    def name(self) -> str:
+        """The name, which has the real port if it was given port 0."""
+        return str(self._native.name)
+
+    async def accept(self) -> Peer:
+        """Waits for the next connection."""
+        return Peer(await self._driver.finish(self._native.accept()), self._driver)
 
 
 class Region(_Wrapper):
@@ -193,6 +199,60 @@ class Region(_Wrapper):
 
     async def __aexit__(self, *_exception: object) -> None:
         await self.close()
+
+
+class Publisher(_Wrapper):
+    """Publishes a topic."""
+
+    @property
+    def name(self) -> str:
+        """The topic's name, with the real port if any free one was asked for."""
+        return str(self._native.name)
+
+    async def publish(self, data: Buffer, tag: int = 0) -> int:
+        """Publishes a copy of `data`, and returns its sequence number. It waits for reliable subscribers."""
+        return int(await self._driver.finish(self._native.publish(data, tag)))
+
+    def subscribers(self) -> list[SubscriberInfo]:
+        """The subscribers, in the order in which they joined."""
+        return list(self._native.subscribers())
+
+    def evict(self, id: int) -> bool:
+        """Ends the subscription with this id, and says whether it was still there."""
+        return bool(self._native.evict(id))
+
+    async def close(self, *, timeout: float = 10.0) -> None:
+        """Closes the topic, and waits until the subscribers on other hosts have everything."""
+        async with asyncio.timeout(timeout):
+            await self._driver.finish(self._native.close())
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_exception: object) -> None:
+        await self.close()
+
+
+class Subscriber(_Closing):
+    """Reads a topic. `async for` gives its messages until it is closed."""
+
+    async def wait_joined(self) -> None:
+        """Waits until a publisher has let it in, after which it is sure to hear of later messages."""
+        await self._driver.finish(self._native.wait_joined())
+
+    async def recv(self) -> TopicMessage:
+        """Waits for the next message."""
+        message: TopicMessage = await self._driver.finish(self._native.recv())
+        return message
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> TopicMessage:
+        try:
+            return await self.recv()
+        except ConnectionClosedError:
+            raise StopAsyncIteration from None
 
 
 class Worker(_Wrapper):
@@ -248,6 +308,41 @@ class Worker(_Wrapper):
     def register(self, buffer: Buffer, access: str = "rw") -> Region:
         """Opens a buffer to peers that have its key: for reading (r), writing (w) and atomics (a)."""
         return Region(self._native.register(buffer, access), self._driver)
+
+    def publisher(
+        self,
+        name: Name,
+        *,
+        ring_bytes: int = 1048576,
+        max_subscribers: int = 256,
+        allow_reliable: bool = True,
+        evict_after: float | None = None,
+        multicast: str | None = None,
+    ) -> Publisher:
+        """Opens a topic. Under `host:port` it serves other hosts too."""
+        native = self._native.publisher(
+            name,
+            ring_bytes=ring_bytes,
+            max_subscribers=max_subscribers,
+            allow_reliable=allow_reliable,
+            evict_after=evict_after,
+            multicast=multicast,
+        )
+        return Publisher(native, self._driver)
+
+    def subscriber(
+        self,
+        name: Name,
+        *,
+        mode: Mode = "lossy",
+        start: Start | None = None,
+        tag: int | None = None,
+        mask: int = ALL_BITS,
+        rejoin: bool = False,
+    ) -> Subscriber:
+        """Subscribes to a topic, whose publisher may come later."""
+        native = self._native.subscriber(name, mode=mode, start=start, tag=tag, mask=mask, rejoin=rejoin)
+        return Subscriber(native, self._driver)
 
     async def close(self, *, timeout: float = 10.0) -> None:
         """Closes every connection, gracefully if that takes no longer than `timeout`, and then the worker."""

@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 
 use arrayvec::ArrayVec;
 
-use super::{Interest, Purpose, SlotId, Tables, heap_buffer};
+use super::{Interest, Purpose, SlotId, Tables, spare_or_new};
 use crate::{Active, Buffer, Context, Endpoint, Error, Message, Stored};
 
 const CAPACITY: usize = 32;
@@ -116,8 +116,7 @@ impl Tables {
         let &Kept { len, stored, .. } = inbox.kept.front()?;
         let mut data = None;
         if inbox.fetch.is_none() {
-            let room = spare.set_len(len).map(|()| std::mem::take(spare));
-            match room.or_else(|_| heap_buffer(len)).map(|room| cx.fetch(stored, room)) {
+            match spare_or_new(spare, len).map(|room| cx.fetch(stored, room)) {
                 Ok(Ok(posted)) => {
                     inbox.fetch = Some(self.slots.insert(cx, posted, Purpose::Fetch(peer)));
                 }

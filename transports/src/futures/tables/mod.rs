@@ -4,6 +4,7 @@ mod inbox;
 mod orphans;
 mod peers;
 mod slots;
+mod topics;
 mod wakers;
 mod watchers;
 
@@ -15,6 +16,8 @@ use zerocopy::FromZeros;
 pub use self::inbox::OwnedMessage;
 pub(super) use self::peers::LINGER;
 pub(super) use self::slots::{Purpose, SlotId};
+pub use self::topics::TopicMessage;
+pub(super) use self::topics::{Reader, Topics};
 pub(super) use self::watchers::{Interest, Watch};
 use self::{orphans::Orphans, peers::Peers, slots::Slots, wakers::Wakers, watchers::Watchers};
 use crate::{
@@ -26,6 +29,7 @@ pub(super) struct Tables {
     pub slots: Slots,
     pub orphans: Orphans,
     pub peers: Peers,
+    pub topics: Topics,
     pub wakers: Wakers,
     watchers: Watchers,
     /// The peers whose inbox may hold a message, in the order of their turns.
@@ -39,6 +43,7 @@ impl Tables {
             slots: Slots::new(limits.requests),
             orphans: Orphans::default(),
             peers: Peers::default(),
+            topics: Topics::default(),
             wakers: Wakers::new(limits.requests + 2 * limits.peers),
             watchers: Watchers::new(2 * limits.peers),
             senders: VecDeque::with_capacity(2 * limits.peers),
@@ -82,11 +87,15 @@ impl Tables {
         self.watchers.notify(&mut self.wakers, is_due);
     }
 
-    /// The core tells no handler of an unexpected message, so each pass with work is followed by this.
+    /// No handler hears of an unexpected message or of room in a topic, so each pass with work is
+    /// followed by this.
     #[inline]
     pub fn notify_probes(&mut self, cx: &mut Context) {
         if self.watchers.has_probes() {
-            self.notify(|it| matches!(it, Interest::Unexpected(it) if cx.probe(it) != Ok(None)));
+            self.notify(|interest| match interest {
+                Interest::Unexpected(wanted) => cx.probe(wanted) != Ok(None),
+                other => other == Interest::Work,
+            });
         }
     }
 
@@ -148,4 +157,9 @@ pub(super) fn heap_buffer(len: usize) -> Result<Buffer, Error> {
     let words = u128::new_vec_zeroed(len.div_ceil(size_of::<u128>())).map_err(|_| shortage)?;
     let mut buffer = Buffer::from_vec(words);
     buffer.set_len(len).map(|()| buffer)
+}
+
+/// Takes `spare` if it has room for `len` bytes.
+fn spare_or_new(spare: &mut Buffer, len: usize) -> Result<Buffer, Error> {
+    spare.set_len(len).map(|()| std::mem::take(spare)).or_else(|_| heap_buffer(len))
 }

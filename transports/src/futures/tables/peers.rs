@@ -150,6 +150,7 @@ impl Tables {
     }
 
     pub fn close_all(&mut self, cx: &mut Context, timeout: Duration) {
+        self.close_publishers(|_| true);
         for peer in cx.endpoints().collect::<Vec<_>>() {
             self.close_unseen(cx, peer, timeout);
         }
