@@ -177,6 +177,9 @@ macro_rules! conformance_cases {
                 handler_can_release_the_endpoint_whose_message_it_reads
                 region_comes_back_when_an_attached_peer_is_lost
             }
+            fairness {
+                endless_streams_both_ways_hold_up_no_other_operation
+            }
             frozen {
                 full_link_refuses_and_everything_arrives_when_the_peer_goes_on
                 close_with_a_full_link_ends_by_its_deadline

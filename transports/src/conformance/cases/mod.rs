@@ -12,6 +12,7 @@ pub mod credit;
 pub mod crowd;
 pub mod data;
 pub mod failure;
+pub mod fairness;
 pub mod frozen;
 pub mod immediate;
 pub mod listeners;
