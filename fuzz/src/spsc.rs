@@ -28,6 +28,7 @@ pub fn run(data: &[u8]) {
                 true
             });
             assert!(count <= limit);
+            consumer.free();
             continue;
         }
         if step & 1 == 0 {

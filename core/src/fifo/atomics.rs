@@ -88,4 +88,4 @@ share!(AtomicU8, u8);
 /// Keeps a value off its neighbours' cache lines. Processors fetch lines in pairs.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
-pub(super) struct Apart<T>(pub(super) T);
+pub(super) struct CachePadded<T>(pub(super) T);

@@ -12,11 +12,11 @@ const WRITABLE: u32 = 2;
 const CLAIMED: u32 = 3;
 const STATE_BITS: u32 = 3;
 
-/// Names one exposure: the value that its [`Claim`] has while the memory is on offer.
+/// Names one exposure: the value that its [`Claim`] has while the memory is exposed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Ticket(pub u32);
+pub struct ExposureKey(pub u32);
 
-impl Ticket {
+impl ExposureKey {
     /// What a new [`Claim`] is opened after: one generation below the wrap.
     pub const BEFORE_FIRST: Self = Self(!STATE_BITS << 1);
 
@@ -44,54 +44,60 @@ pub struct Claim<A: Atomics = Native> {
 
 impl<A: Atomics> Claim<A> {
     /// For the owner: starts the exposure after `previous`, which was revoked.
-    pub fn open(&self, previous: Ticket, writable: bool) -> Ticket {
-        let generation = Ticket(previous.0.wrapping_add(STATE_BITS + 1));
-        let ticket = Ticket(generation.with_state(if writable { WRITABLE } else { READABLE }));
+    pub fn open(&self, previous: ExposureKey, writable: bool) -> ExposureKey {
+        let generation = ExposureKey(previous.0.wrapping_add(STATE_BITS + 1));
+        let exposure_key =
+            ExposureKey(generation.with_state(if writable { WRITABLE } else { READABLE }));
         self.set_written(0);
         // Release: pairs with `read` and `write`.
-        self.state.store(ticket.0, Release);
-        ticket
+        self.state.store(exposure_key.0, Release);
+        exposure_key
     }
 
     /// For the owner: takes the memory back, unless the peer is writing it.
-    pub fn revoke(&self, ticket: Ticket) -> Revocation {
+    pub fn revoke(&self, exposure_key: ExposureKey) -> Revocation {
         // Acquire: pairs with the end of `write`.
-        let before = self.state.compare_swap(ticket.0, ticket.with_state(REVOKED), AcqRel);
+        let before =
+            self.state.compare_swap(exposure_key.0, exposure_key.with_state(REVOKED), AcqRel);
         // Release: a reader that sees what the owner writes next must also see the revocation.
         A::fence(Release);
         match before {
             Ok(_) => Revocation::Done { written: self.written().try_into().unwrap_or(usize::MAX) },
-            Err(state) if ticket.is_writable() && state == ticket.with_state(CLAIMED) => {
+            Err(state)
+                if exposure_key.is_writable() && state == exposure_key.with_state(CLAIMED) =>
+            {
                 Revocation::Busy
             }
-            // The peer has scribbled on the word, which can then match no ticket.
+            // The peer has overwritten the word, which can then match no key.
             Err(_) => Revocation::Done { written: 0 },
         }
     }
 
-    /// For the peer: runs `copy`, and says whether it succeeded and the memory was on offer
+    /// For the peer: runs `copy`, and says whether it succeeded and the memory was exposed
     /// throughout. If not, what was copied means nothing.
-    pub fn read(&self, ticket: Ticket, copy: impl FnOnce() -> bool) -> bool {
-        let open = matches!(ticket.0 & STATE_BITS, READABLE | WRITABLE);
-        if !(open && self.state.load(Acquire) == ticket.0 && copy()) {
+    pub fn read(&self, exposure_key: ExposureKey, copy: impl FnOnce() -> bool) -> bool {
+        let open = matches!(exposure_key.0 & STATE_BITS, READABLE | WRITABLE);
+        if !(open && self.state.load(Acquire) == exposure_key.0 && copy()) {
             return false;
         }
         // Acquire: pairs with the fence in `revoke`.
         A::fence(Acquire);
-        self.state.load(Relaxed) == ticket.0
+        self.state.load(Relaxed) == exposure_key.0
     }
 
-    /// For the peer: runs `copy` for the `len` bytes at `offset`, if the memory is still on offer
+    /// For the peer: runs `copy` for the `len` bytes at `offset`, if the memory is still exposed
     /// and all before them are written. Says whether it ran and succeeded.
     pub fn write(
         &self,
-        ticket: Ticket,
+        exposure_key: ExposureKey,
         offset: u64,
         len: u64,
         copy: impl FnOnce() -> bool,
     ) -> bool {
-        let claimed = ticket.with_state(CLAIMED);
-        if !ticket.is_writable() || self.state.compare_swap(ticket.0, claimed, Acquire).is_err() {
+        let claimed = exposure_key.with_state(CLAIMED);
+        if !exposure_key.is_writable()
+            || self.state.compare_swap(exposure_key.0, claimed, Acquire).is_err()
+        {
             return false;
         }
         let copied = self.written() == offset && copy();
@@ -99,7 +105,7 @@ impl<A: Atomics> Claim<A> {
             self.set_written(offset.wrapping_add(len));
         }
         // Release: pairs with `revoke`.
-        self.state.store(ticket.0, Release);
+        self.state.store(exposure_key.0, Release);
         copied
     }
 

@@ -7,7 +7,7 @@
 use core::array;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 
-use super::atomics::Apart;
+use super::atomics::CachePadded;
 use super::{Atomics, Native, Shared};
 
 /// A consumer's rings are divided into this many groups, which with the summary fill one line.
@@ -21,13 +21,13 @@ pub struct Doorbell<A: Atomics = Native, const GROUPS: usize = DOORBELL_GROUPS> 
     summary: A::Word,
     groups: [A::Byte; GROUPS],
     /// Names the consumer's current sleep; zero while it is awake.
-    epoch: Apart<A::Word>,
+    epoch: CachePadded<A::Word>,
 }
 
 impl<A: Atomics, const GROUPS: usize> Default for Doorbell<A, GROUPS> {
     fn default() -> Self {
         let groups = array::from_fn(|_| A::Byte::default());
-        Self { summary: A::Word::default(), groups, epoch: Apart::default() }
+        Self { summary: A::Word::default(), groups, epoch: CachePadded::default() }
     }
 }
 

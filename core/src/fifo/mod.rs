@@ -13,7 +13,7 @@ mod spsc;
 mod storage;
 
 pub use atomics::{Atomics, Native, Shared};
-pub use claim::{Claim, Ticket};
+pub use claim::{Claim, ExposureKey};
 pub use doorbell::{Attention, DOORBELL_GROUPS, Doorbell, Ringer};
 pub use mpsc::{Entry, Mpsc};
 pub use signal::Signal;

@@ -8,7 +8,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::atomics::Apart;
+use super::atomics::CachePadded;
 use super::{Atomics, Native, Shared};
 use crate::Error;
 
@@ -65,8 +65,8 @@ impl<T, A: Atomics> Drop for Entry<T, A> {
 pub struct Mpsc<T, S, A: Atomics = Native> {
     entries: S,
     capacity: u32,
-    tail: Apart<A::Word>,
-    head: Apart<A::Word>,
+    tail: CachePadded<A::Word>,
+    head: CachePadded<A::Word>,
     items: PhantomData<fn(T) -> T>,
 }
 
@@ -77,7 +77,7 @@ impl<T, S: AsRef<[Entry<T, A>]>, A: Atomics> Mpsc<T, S, A> {
         if !capacity.is_power_of_two() || !(4..=1 << 30).contains(&capacity) {
             return Err(Error::Invalid("a queue's capacity must be a power of two, at least 4"));
         }
-        let (tail, head) = (Apart::<A::Word>::default(), Apart::<A::Word>::default());
+        let (tail, head) = (CachePadded::<A::Word>::default(), CachePadded::<A::Word>::default());
         // One lap below the wrap, so that every queue soon crosses it.
         let capacity = capacity as u32;
         tail.0.store(capacity.wrapping_neg(), Relaxed);

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 use arrayvec::ArrayVec;
-use spinwire_core::fifo::{Claim, Ticket};
+use spinwire_core::fifo::{Claim, ExposureKey};
 use spinwire_core::transport::{Exposure, Revocation, Window};
 
 /// The most exposures on one link at a time. Further transfers go by frames.
@@ -21,7 +21,7 @@ pub(crate) struct Exposures {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    ticket: Ticket,
+    exposure_key: ExposureKey,
     open: bool,
     start: usize,
     len: usize,
@@ -29,11 +29,12 @@ struct Entry {
 
 impl Exposures {
     pub(crate) fn new() -> Self {
-        let entry = Entry { ticket: Ticket::BEFORE_FIRST, open: false, start: 0, len: 0 };
+        let entry =
+            Entry { exposure_key: ExposureKey::BEFORE_FIRST, open: false, start: 0, len: 0 };
         Self { entries: [entry; EXPOSURES], vacant: (0..=u8::MAX).rev().collect() }
     }
 
-    /// Puts `memory` on offer. The second word of the window's key is left to the caller.
+    /// Exposes `memory`. The second word of the window's key is left to the caller.
     pub(crate) fn open(
         &mut self,
         claims: &Claims,
@@ -42,10 +43,10 @@ impl Exposures {
     ) -> Option<(Exposure, Window)> {
         let index = self.vacant.pop()?;
         let entry = &mut self.entries[usize::from(index)];
-        let ticket = claims[usize::from(index)].open(entry.ticket, writable);
+        let exposure_key = claims[usize::from(index)].open(entry.exposure_key, writable);
         let start = memory.as_ptr().expose_provenance();
-        *entry = Entry { ticket, open: true, start, len: memory.len() };
-        let key = [u64::from(ticket.0) << 32 | u64::from(index), 0];
+        *entry = Entry { exposure_key, open: true, start, len: memory.len() };
+        let key = [u64::from(exposure_key.0) << 32 | u64::from(index), 0];
         Some((Exposure(index.into()), Window { address: start as u64, key }))
     }
 
@@ -60,7 +61,7 @@ impl Exposures {
         let Some(entry) = self.entries.get_mut(index).filter(|entry| entry.open) else {
             return Revocation::Done { written: 0 };
         };
-        let written = match claims[index].revoke(entry.ticket) {
+        let written = match claims[index].revoke(entry.exposure_key) {
             Revocation::Done { written } => written.min(entry.len),
             Revocation::Busy if peer_may_write() => return Revocation::Busy,
             Revocation::Busy => 0,
@@ -72,30 +73,31 @@ impl Exposures {
 
     /// Whether the peer could still claim something for writing.
     pub(crate) fn any_writable(&self) -> bool {
-        self.entries.iter().any(|entry| entry.open && entry.ticket.is_writable())
+        self.entries.iter().any(|entry| entry.open && entry.exposure_key.is_writable())
     }
 
     pub(crate) fn is_empty(&self) -> bool {
         self.vacant.is_full()
     }
 
-    /// The address of `len` bytes, `offset` after a window's own, if they are all on offer.
+    /// The address of `len` bytes, `offset` after a window's own, if they are all exposed.
     pub(crate) fn find(&self, window: &Window, offset: u64, len: usize) -> Option<usize> {
-        let (index, ticket) = index_and_ticket(window);
-        let entry = Some(&self.entries[index]).filter(|it| it.open && it.ticket == ticket)?;
+        let (index, exposure_key) = index_and_key(window);
+        let entry =
+            Some(&self.entries[index]).filter(|it| it.open && it.exposure_key == exposure_key)?;
         let range = entry.start as u64..(entry.start + entry.len) as u64;
         locate(range, window, offset, len).map(|at| entry.start + at)
     }
 }
 
-fn index_and_ticket(window: &Window) -> (usize, Ticket) {
-    (usize::from(window.key[0] as u8), Ticket((window.key[0] >> 32) as u32))
+fn index_and_key(window: &Window) -> (usize, ExposureKey) {
+    (usize::from(window.key[0] as u8), ExposureKey((window.key[0] >> 32) as u32))
 }
 
-/// The word that guards a window, and the value that it has while the window is on offer.
-pub(crate) fn claim_of<'a>(claims: &'a Claims, window: &Window) -> (&'a Claim, Ticket) {
-    let (index, ticket) = index_and_ticket(window);
-    (&claims[index], ticket)
+/// The word that guards a window, and the value that it has while the window is exposed.
+pub(crate) fn claim_of<'a>(claims: &'a Claims, window: &Window) -> (&'a Claim, ExposureKey) {
+    let (index, exposure_key) = index_and_key(window);
+    (&claims[index], exposure_key)
 }
 
 /// Where `len` bytes, `offset` after a window's address, lie in `range`; if they all do.

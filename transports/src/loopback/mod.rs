@@ -225,8 +225,8 @@ unsafe impl Transport for Loopback {
         _token: Token,
     ) -> Result<Finish, Obstacle> {
         let (ring, source) = self.exposed(window, offset, destination.len())?;
-        let (claim, ticket) = claim_of(&ring.claims, window);
-        let copied = claim.read(ticket, || {
+        let (claim, exposure_key) = claim_of(&ring.claims, window);
+        let copied = claim.read(exposure_key, || {
             // SAFETY: the source is exposed, and the caller keeps the destination writable.
             unsafe { source.copy_to(destination.as_ptr().cast(), destination.len()) };
             true
@@ -243,8 +243,8 @@ unsafe impl Transport for Loopback {
         _token: Token,
     ) -> Result<Finish, Obstacle> {
         let (ring, destination) = self.exposed(window, offset, source.len())?;
-        let (claim, ticket) = claim_of(&ring.claims, window);
-        let copied = claim.write(ticket, offset, source.len() as u64, || {
+        let (claim, exposure_key) = claim_of(&ring.claims, window);
+        let copied = claim.write(exposure_key, offset, source.len() as u64, || {
             // SAFETY: the destination is exposed for writing, and the source is kept readable.
             unsafe { destination.copy_from(source.as_ptr().cast(), source.len()) };
             true

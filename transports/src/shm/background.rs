@@ -27,18 +27,26 @@ pub(super) struct Background {
     /// When the last slice ended, and how long before it the one before did. Zero after a rest.
     ended_ns: u64,
     gap_ns: u64,
+    /// This pass has made other system calls, and the last one left its slice out for that.
+    is_pass_taken: bool,
+    has_yielded: bool,
 }
 
 impl Background {
     pub(super) fn is_idle(&self) -> bool {
         self.jobs.is_empty()
     }
+
+    /// Leaves the next slice out, unless the last one was.
+    pub(super) fn yield_pass(&mut self) {
+        self.is_pass_taken = true;
+    }
 }
 
 impl Shm {
     pub(super) fn start_job(&mut self, job: Job) {
         self.background.jobs.push_back(job);
-        self.has_chores = true;
+        self.has_slow_path_work = true;
     }
 
     /// Gives back memory that no other process uses.
@@ -63,7 +71,20 @@ impl Shm {
         }
     }
 
-    pub(super) fn run_slice(&mut self) {
+    pub(super) fn work_in_background(&mut self) {
+        let Background { is_pass_taken, has_yielded, .. } = &mut self.background;
+        *has_yielded = std::mem::take(is_pass_taken) && !*has_yielded;
+        if !*has_yielded {
+            self.run_slice();
+        }
+        if self.background.is_idle() {
+            self.background.ended_ns = 0;
+        } else if self.events.is_empty() {
+            self.events.push(LinkEvent::Worked);
+        }
+    }
+
+    fn run_slice(&mut self) {
         let (start_ns, Background { ended_ns, gap_ns, .. }) =
             (monotonic_ns(), &mut self.background);
         let gap_now_ns = if *ended_ns == 0 { 0 } else { start_ns.saturating_sub(*ended_ns) };
@@ -78,11 +99,6 @@ impl Shm {
             if self.background.ended_ns >= end_ns {
                 break;
             }
-        }
-        if self.background.is_idle() {
-            self.background.ended_ns = 0;
-        } else if self.events.is_empty() {
-            self.events.push(LinkEvent::Worked);
         }
     }
 

@@ -144,6 +144,6 @@ impl Shm {
         if role == Role::Server && !link.peer.offer_large_rings(file) {
             return self.drop_large_rings(id, true);
         }
-        self.pump_if_needed(id);
+        self.poll_staging_if_needed(id);
     }
 }

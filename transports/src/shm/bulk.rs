@@ -37,7 +37,7 @@ impl Link {
         if segment.is_none() && self.pair.theirs().cannot_copy.load(Relaxed) != 0 {
             return None;
         }
-        // The peer takes its part in a staged read without an invitation.
+        // The peer takes its part in a staged read without a write request.
         let large = self.large.as_deref_mut().filter(|_| writable && segment.is_none());
         let staging = large.and_then(LargeRings::start_staging);
         if staging.is_some_and(|staging| staging.next_route() == Route::Staged) {
@@ -84,7 +84,7 @@ impl Link {
             };
         let Some(staging) = staging else { return read_now() };
         if staging.route_for(window) == Route::Staged
-            // SAFETY: the caller's promise; a closed link is not pumped.
+            // SAFETY: the caller's promise; a closed link is not advanced.
             && unsafe { staging.request_read(window, offset, destination, token) }
         {
             return Ok(Finish::Later);
@@ -110,8 +110,8 @@ impl Link {
         Obstacle::Refused(Refusal::Link)
     }
 
-    /// Whether `pump` may have something to do in the coming passes.
-    pub(super) fn needs_pumping(&self) -> bool {
+    /// Whether `advance_staging` may have something to do in the coming passes.
+    pub(super) fn has_staged_work(&self) -> bool {
         let is_busy = |staging: &Staging| {
             staging.is_reading() || staging.is_serving() || !self.peer.exposures.is_empty()
         };
@@ -119,7 +119,10 @@ impl Link {
     }
 
     /// Moves both sides' staged reads on. Says whether a deferred copy can be tried again.
-    pub(super) fn pump(&mut self, mut finished: impl FnMut(Token)) -> Result<bool, Corrupt> {
+    pub(super) fn advance_staging(
+        &mut self,
+        mut finished: impl FnMut(Token),
+    ) -> Result<bool, Corrupt> {
         let (peer, own, theirs) = (&mut *self.peer, self.pair.own(), self.pair.theirs());
         let Some(staging) = self.large.as_mut().and_then(|large| large.staging.as_mut()) else {
             return Ok(std::mem::take(&mut self.deferred_copy));
@@ -146,15 +149,15 @@ impl Link {
         offset: u64,
         source: NonNull<[u8]>,
     ) -> Result<Finish, Obstacle> {
-        // A reader that goes on staging revokes its invitations, so this cannot wait for ever.
-        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
-        if self.staging().is_some_and(Staging::is_serving) && claim.read(ticket, || true) {
+        // A reader that goes on staging revokes what it has exposed, so this cannot wait for ever.
+        let (claim, exposure_key) = claim_of(&self.pair.theirs().claims, window);
+        if self.staging().is_some_and(Staging::is_serving) && claim.read(exposure_key, || true) {
             return Err(self.defer_copy());
         }
         let (peer, own, len) = (&mut *self.peer, self.pair.own(), source.len());
-        let (claim, ticket) = claim_of(&self.pair.theirs().claims, window);
-        let copied =
-            claim.write(ticket, offset, len as u64, || match mapped(peer, window, offset, len) {
+        let (claim, exposure_key) = claim_of(&self.pair.theirs().claims, window);
+        let copied = claim.write(exposure_key, offset, len as u64, || {
+            match mapped(peer, window, offset, len) {
                 Some(destination) => {
                     // SAFETY: the destination is mapped for this length, and is claimed.
                     unsafe { destination.copy_from(source.cast(), len) };
@@ -164,7 +167,8 @@ impl Link {
                     // SAFETY: the caller keeps the source readable, and the destination is claimed.
                     unsafe { memory.write(window.address.wrapping_add(offset), source) }
                 }),
-            });
+            }
+        });
         copied.then_some(Finish::Now).ok_or(Obstacle::Unable)
     }
 
@@ -203,8 +207,8 @@ unsafe fn read_now(
     offset: u64,
     destination: NonNull<[u8]>,
 ) -> bool {
-    let (claim, ticket) = claim_of(&theirs.claims, window);
-    claim.read(ticket, || match mapped(peer, window, offset, destination.len()) {
+    let (claim, exposure_key) = claim_of(&theirs.claims, window);
+    claim.read(exposure_key, || match mapped(peer, window, offset, destination.len()) {
         Some(source) => {
             // SAFETY: the source is mapped for this length; the caller vouches for the rest.
             unsafe { source.copy_to(destination.cast(), destination.len()) };

@@ -161,6 +161,7 @@ impl Shm {
 
     pub(super) fn serve_ready(&mut self, now_ns: u64) {
         for ready in self.epoll.ready::<READY_PER_ROUND>() {
+            self.background.yield_pass();
             let (acceptor, epoll, own) = (&mut self.acceptor, &self.epoll, &self.handshake);
             match Watched::from_token(ready.token) {
                 Watched::Listener(serial) => acceptor.serve_listener(epoll, own, serial, now_ns),
@@ -188,7 +189,7 @@ impl Shm {
 
     /// The link goes down once its ring is drained.
     fn on_disconnect(&mut self, id: LinkId) {
-        if let Some(link) = self.links.get_mut(id) {
+        if let Some(link) = self.links.get_mut(id).filter(|link| !link.peer.is_gone) {
             link.peer.is_gone = true;
             link.peer.unwatch(&self.epoll);
             self.wait_on(id);
@@ -237,10 +238,11 @@ impl Shm {
         // Release and Acquire: the side that frees the memory does so after the other's last read.
         pair.own().is_closing.store(0, Release);
         let is_last = peer.is_gone && pair.theirs().is_closing.load(Acquire) == 0;
-        for mapping in [pair.into_mapping()].into_iter().chain(large.map(|it| it.into_mapping())) {
+        let (rings, doorbell) = pair.into_mappings();
+        for mapping in [rings].into_iter().chain(large.map(|it| it.into_mapping())) {
             self.start_job(Job::Unmap(GradualRelease::new(mapping, is_last)));
         }
-        for mapping in peer.imported.into_mappings() {
+        for mapping in peer.imported.into_mappings().chain([doorbell]) {
             self.start_job(Job::Unmap(GradualRelease::new(mapping, false)));
         }
         true

@@ -70,7 +70,7 @@ pub(crate) struct Shm {
     waiting: Vec<LinkId>,
     background: Background,
     /// Whether a link may be waiting, or the background have a job.
-    has_chores: bool,
+    has_slow_path_work: bool,
     budget: Budget,
     events: EventQueue,
     acceptor: Acceptor,
@@ -135,8 +135,8 @@ impl Shm {
         Err(Refusal::Link)
     }
 
-    fn pump_if_needed(&mut self, link: LinkId) {
-        if self.links.get(link).is_some_and(Link::needs_pumping) {
+    fn poll_staging_if_needed(&mut self, link: LinkId) {
+        if self.links.get(link).is_some_and(Link::has_staged_work) {
             self.wait_on(link);
         }
     }
@@ -205,7 +205,7 @@ impl Member for Shm {
             doorbell,
             waiting: resident_list(settings.links),
             background: Background::default(),
-            has_chores: false,
+            has_slow_path_work: false,
             budget,
             events: EventQueue::new(2 * settings.links + STAGED_EVENTS),
             acceptor,
@@ -384,7 +384,7 @@ unsafe impl Transport for Shm {
         writable: bool,
     ) -> Option<(Exposure, Window)> {
         let exposed = self.links.get_mut(link)?.expose(&self.allocator, memory, writable);
-        self.pump_if_needed(link);
+        self.poll_staging_if_needed(link);
         exposed
     }
 
@@ -406,7 +406,7 @@ unsafe impl Transport for Shm {
             self.links.get_mut(link).filter(|link| link.is_live()).ok_or(Obstacle::Unable)?;
         // SAFETY: the caller's promise.
         let result = unsafe { open.read(&self.allocator, window, offset, destination, token) };
-        self.pump_if_needed(link);
+        self.poll_staging_if_needed(link);
         result
     }
 

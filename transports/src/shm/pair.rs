@@ -83,7 +83,7 @@ pub(super) struct Pair {
     own: NonNull<Side>,
     theirs: NonNull<Side>,
     mapping: Mapping,
-    _doorbell: MappedDoorbell,
+    doorbell: MappedDoorbell,
 }
 
 impl Pair {
@@ -118,7 +118,7 @@ impl Pair {
                 own,
                 theirs,
                 mapping,
-                _doorbell: peer.doorbell,
+                doorbell: peer.doorbell,
             }
         }
     }
@@ -133,8 +133,9 @@ impl Pair {
         unsafe { self.theirs.as_ref() }
     }
 
-    pub(super) fn into_mapping(self) -> Mapping {
-        self.mapping
+    /// Those of the rings, and of the peer's doorbell.
+    pub(super) fn into_mappings(self) -> (Mapping, Mapping) {
+        (self.mapping, self.doorbell.0)
     }
 }
 

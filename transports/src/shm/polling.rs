@@ -97,8 +97,8 @@ impl PollSet {
 impl Shm {
     #[inline]
     pub(super) fn begin_pass(&mut self, now_ns: u64) {
-        if self.doorbell.is_rung() | self.has_chores {
-            self.do_chores();
+        if self.doorbell.is_rung() | self.has_slow_path_work {
+            self.run_slow_path();
         }
         (self.burst, self.poll_set.is_lone) = (0, false);
         self.poll_set.left = self.poll_set.hot.len();
@@ -178,7 +178,7 @@ impl Shm {
     }
 
     #[inline(never)]
-    fn do_chores(&mut self) {
+    fn run_slow_path(&mut self) {
         // The frame that rang goes first. Silencing the doorbell, and looking through the groups,
         // take several misses, which can wait for one pass.
         let may_defer = !std::mem::take(&mut self.poll_set.has_deferred_doorbell);
@@ -188,9 +188,9 @@ impl Shm {
             self.check_unpolled_links();
         }
         if !self.background.is_idle() {
-            self.run_slice();
+            self.work_in_background();
         }
-        self.has_chores = !self.waiting.is_empty() || !self.background.is_idle();
+        self.has_slow_path_work = !self.waiting.is_empty() || !self.background.is_idle();
     }
 
     /// Makes the ring that rang last the next to be polled, if it is cold.
@@ -230,14 +230,16 @@ impl Shm {
     pub(super) fn wait_on(&mut self, id: LinkId) {
         if !self.waiting.contains(&id) {
             self.waiting.push(id);
-            self.has_chores = true;
+            self.has_slow_path_work = true;
         }
     }
 
     fn still_waits(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_live()) else { return false };
         let events = &mut self.events;
-        match link.pump(|token| events.push(LinkEvent::Finished { link: id, token, fetched: 0 })) {
+        match link.advance_staging(|token| {
+            events.push(LinkEvent::Finished { link: id, token, fetched: 0 })
+        }) {
             Ok(true) => events.push(LinkEvent::Writable(id)),
             Ok(false) => {}
             Err(Corrupt) => {
@@ -245,14 +247,14 @@ impl Shm {
                 return false;
             }
         }
-        link.needs_pumping() | self.waits_for_peer(id)
+        link.has_staged_work() | self.waits_for_peer(id)
     }
 
     fn waits_for_peer(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id) else { return false };
         if link.peer.is_gone {
             if !link.pair.consumer.is_empty() {
-                self.heat_if_active(id);
+                self.resume_polling_if_active(id);
                 return true;
             }
             self.fail(id, Error::PeerLost);
@@ -297,7 +299,7 @@ impl Shm {
 
     /// Polls a link again if a frame has come to its cold ring, or its full ring has room.
     fn check_unpolled(&mut self, id: LinkId) {
-        self.heat_if_active(id);
+        self.resume_polling_if_active(id);
         if self.links.get(id).is_some_and(|it| it.room_wait == RoomWait::Parked && it.is_live()) {
             self.waits_for_peer(id);
         }
@@ -307,7 +309,7 @@ impl Shm {
     pub(super) fn park_full_rings(&mut self) {
         self.waiting.retain(|&id| {
             let Some(link) = self.links.get_mut(id) else { return false };
-            if link.refused_len.is_none() || link.peer.is_gone || link.needs_pumping() {
+            if link.refused_len.is_none() || link.peer.is_gone || link.has_staged_work() {
                 return true;
             }
             link.pair.own().attention.set_wants_room(true);
@@ -319,7 +321,7 @@ impl Shm {
         });
     }
 
-    fn heat_if_active(&mut self, id: LinkId) {
+    fn resume_polling_if_active(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(id) else { return };
         let consumer = &link.pair.consumer;
         if matches!(link.state, State::Cooling | State::Cold)

@@ -23,8 +23,11 @@ const READS: usize = 256;
 const PIECE_BYTES: usize = 16 * 1024;
 /// The most pieces staged in a pass.
 const PIECES_PER_PASS: usize = 4;
-/// How long the reader waits for a piece before it copies by itself.
+/// How long the reader waits for a piece before it copies by itself: at least this, and about as
+/// long as the kernel would take over its reads. An owner that is filling its next buffer is back
+/// by then, and would stage in vain what the reader had copied meanwhile.
 const TIMEOUT_NS: u64 = 50_000;
+const KERNEL_BYTES_PER_NS: u64 = 8;
 /// A message that is longer than this would only push everything else out of the caches.
 const UNCACHED_FROM_BYTES: u64 = 4 << 20;
 
@@ -62,6 +65,8 @@ pub(super) struct Staging {
     last_piece_ns: u64,
     /// Up to when the cost of the reads is recorded.
     counted_ns: u64,
+    /// Since there was last no read.
+    longest_read_bytes: u64,
     is_huge: bool,
     pub(super) chooser: Chooser,
 }
@@ -76,6 +81,7 @@ impl Staging {
             next_serial: u32::MAX - 8,
             last_piece_ns: 0,
             counted_ns: 0,
+            longest_read_bytes: 0,
             is_huge: false,
             chooser: Chooser::new(),
         }
@@ -132,8 +138,9 @@ impl Staging {
         }
         if self.reads.is_empty() {
             self.last_piece_ns = monotonic_ns();
-            self.counted_ns = self.last_piece_ns;
+            (self.counted_ns, self.longest_read_bytes) = (self.last_piece_ns, 0);
         }
+        self.longest_read_bytes = self.longest_read_bytes.max(len as u64);
         self.next_serial = serial.wrapping_add(1);
         self.is_huge = offset >= UNCACHED_FROM_BYTES;
         self.chooser.start(len);
@@ -164,7 +171,11 @@ impl Staging {
 
     /// The oldest read, if the owner has been silent for too long.
     pub(super) fn overdue(&self) -> Option<&Read> {
-        self.reads.front().filter(|_| monotonic_ns() - self.last_piece_ns > TIMEOUT_NS)
+        let oldest = self.reads.front()?;
+        // The reads of a long message have about the same length.
+        let bytes = self.reads.len() as u64 * self.longest_read_bytes;
+        let timeout_ns = TIMEOUT_NS.max(bytes / KERNEL_BYTES_PER_NS);
+        (monotonic_ns().saturating_sub(self.last_piece_ns) > timeout_ns).then_some(oldest)
     }
 
     /// Ends the oldest read, whose rest was copied some other way.
@@ -177,7 +188,7 @@ impl Staging {
     /// Records the time since the last call as the cost of `bytes`, and returns the present time.
     fn count(&mut self, bytes: usize) -> u64 {
         let now_ns = monotonic_ns();
-        let elapsed_ns = now_ns - std::mem::replace(&mut self.counted_ns, now_ns);
+        let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.counted_ns, now_ns));
         self.chooser.record(Route::Staged, elapsed_ns, bytes);
         now_ns
     }
@@ -203,7 +214,7 @@ impl Staging {
             read.rest =
                 NonNull::slice_from_raw_parts(start.add(piece.len), read.rest.len() - piece.len);
         }
-        read.offset += piece.len as u64;
+        read.offset = read.offset.wrapping_add(piece.len as u64);
         if read.rest.is_empty() {
             finished(read.token);
             self.reads.pop_front();

@@ -43,7 +43,7 @@ impl End {
     fn pass(&mut self) {
         self.shm.poll(0);
         while let Some(arrival) = self.shm.receive() {
-            // SAFETY: the body is lent until `consume`.
+            // SAFETY: the body is valid until `consume`.
             let body =
                 unsafe { slice::from_raw_parts(arrival.body.unwrap().as_ptr(), arrival.len) };
             self.frames.push((arrival.link, body.to_vec()));
@@ -369,8 +369,8 @@ fn claimed_memory_is_held_until_the_writer_is_gone() {
     let (exposure, window) =
         unsafe { server.shm.expose(LINK, (&mut memory[..]).into(), true) }.unwrap();
     let link = client.shm.links.get(LINK).unwrap();
-    let (claim, ticket) = crate::common::claim_of(&link.pair.theirs().claims, &window);
-    let ran = claim.write(ticket, 0, 64, || {
+    let (claim, exposure_key) = crate::common::claim_of(&link.pair.theirs().claims, &window);
+    let ran = claim.write(exposure_key, 0, 64, || {
         server.shm.close(LINK);
         assert_eq!(server.shm.revoke(LINK, exposure), Revocation::Busy);
         assert!(!server.shm.release(LINK));

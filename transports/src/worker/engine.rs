@@ -12,7 +12,7 @@ use spinwire_linux::monotonic_ns;
 use super::extras::Extras;
 use super::handler::Adapter;
 use super::host::Hosted;
-use super::poster::Inbox;
+use super::poster::PostQueue;
 use crate::topic::{Pass, Setup};
 use crate::{Builder, Context, Handler, Poster, Scope, Transports, Waker};
 
@@ -204,8 +204,8 @@ impl<T: Transport> Worker<T> {
     /// A handle by which other threads post work to this worker. The first call allocates the queue.
     pub fn poster(&mut self) -> Poster<T> {
         let waker = self.hosted.descriptor.is_some().then(|| self.waker());
-        let inbox = &mut self.extras.get_or_insert_default().inbox;
-        inbox.get_or_insert_with(|| Inbox::new(self.posts, waker)).poster()
+        let post_queue = &mut self.extras.get_or_insert_default().post_queue;
+        post_queue.get_or_insert_with(|| PostQueue::new(self.posts, waker)).poster()
     }
 }
 

@@ -2,19 +2,19 @@
 
 use spinwire_core::transport::Transport;
 
-use super::poster::Inbox;
+use super::poster::PostQueue;
 use crate::topic::{Pass, Topics};
 use crate::{Context, Handler};
 
 /// A worker has none of this at first, and then a pass costs one test for it all.
 pub(super) struct Extras<T: Transport> {
-    pub inbox: Option<Inbox<T>>,
+    pub post_queue: Option<PostQueue<T>>,
     pub topics: Option<Topics>,
 }
 
 impl<T: Transport> Default for Extras<T> {
     fn default() -> Self {
-        Self { inbox: None, topics: None }
+        Self { post_queue: None, topics: None }
     }
 }
 
@@ -26,7 +26,7 @@ impl<T: Transport> Extras<T> {
         handler: &mut (impl Handler<T> + ?Sized),
         pass: Pass,
     ) -> usize {
-        let mut work = self.inbox.as_ref().map_or(0, |inbox| inbox.run(cx));
+        let mut work = self.post_queue.as_ref().map_or(0, |post_queue| post_queue.run(cx));
         if let Some(topics) = &mut self.topics {
             work += topics.pass(cx.clock_ns(), pass);
             if !handler.holds() {
@@ -43,6 +43,7 @@ impl<T: Transport> Extras<T> {
 
     /// Prepares for the program's own sleep, unless there is work.
     pub fn arm(&mut self) -> bool {
-        self.inbox.as_ref().is_none_or(Inbox::is_empty) && self.arm_topics(Pass::Single, true)
+        self.post_queue.as_ref().is_none_or(PostQueue::is_empty)
+            && self.arm_topics(Pass::Single, true)
     }
 }

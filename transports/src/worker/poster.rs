@@ -81,9 +81,9 @@ impl<T: Transport> Queue<T> {
 }
 
 /// The worker's end of the queue.
-pub(super) struct Inbox<T: Transport>(Arc<Queue<T>>);
+pub(super) struct PostQueue<T: Transport>(Arc<Queue<T>>);
 
-impl<T: Transport> Inbox<T> {
+impl<T: Transport> PostQueue<T> {
     pub fn new(capacity: usize, waker: Option<Waker>) -> Self {
         let entries = (0..capacity.next_power_of_two().max(4)).map(|_| Entry::new()).collect();
         let jobs =
@@ -110,7 +110,7 @@ impl<T: Transport> Inbox<T> {
     }
 }
 
-impl<T: Transport> Drop for Inbox<T> {
+impl<T: Transport> Drop for PostQueue<T> {
     fn drop(&mut self) {
         self.0.closed.store(true, Ordering::Relaxed);
         // Pairs with the fence in `post`: either this sees the job, or its poster sees the close.
@@ -212,13 +212,13 @@ mod tests {
     #[test]
     fn no_job_outlives_the_worker_even_if_it_is_posted_during_the_drop() {
         for _ in 0..200 {
-            let inbox = Inbox::<Transports>::new(64, None);
-            let (poster, (answer, answers)) = (inbox.poster(), mpsc::channel::<()>());
+            let post_queue = PostQueue::<Transports>::new(64, None);
+            let (poster, (answer, answers)) = (post_queue.poster(), mpsc::channel::<()>());
             let post = |answer: mpsc::Sender<()>| poster.post(move |_| drop(answer)).is_ok();
             assert!(post(answer.clone()));
             thread::scope(|scope| {
                 scope.spawn(move || while post(answer.clone()) {});
-                drop(inbox);
+                drop(post_queue);
             });
             assert_eq!(answers.try_recv(), Err(mpsc::TryRecvError::Disconnected));
         }
