@@ -133,7 +133,8 @@ impl Acceptor {
 impl Drop for Acceptor {
     fn drop(&mut self) {
         if !self.watcher.is_forked() {
-            self.sockets.remove(&self.watcher.epoll, 0);
+            // A forked child may hold the sockets too, and would leave callers waiting.
+            self.sockets.remove(&self.watcher.epoll, 0).iter().for_each(LocalListener::stop);
         }
     }
 }
