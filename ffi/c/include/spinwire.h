@@ -115,6 +115,33 @@
 // Sends wait for an earlier operation to finish.
 #define SPINWIRE_BLOCKED_BY_REPLY 4
 
+// A subscriber that falls a ring behind hears of the gap, and goes on.
+#define SPINWIRE_LOSSY 0
+
+// It holds up the publisher instead.
+#define SPINWIRE_RELIABLE 1
+
+// It only ever gets the newest message.
+#define SPINWIRE_LATEST 2
+
+// Room for an IP address and a port as text, with its zero byte.
+#define SPINWIRE_SOCKET_TEXT_CAPACITY 64
+
+// The subscriber has joined a publisher. This comes before anything else of its stream.
+#define SPINWIRE_TOPIC_STARTED 1
+
+// A message.
+#define SPINWIRE_TOPIC_MESSAGE 2
+
+// Messages that the subscriber will never get.
+#define SPINWIRE_TOPIC_GAP 3
+
+// The publisher has closed the topic, and every message was delivered or was in a gap.
+#define SPINWIRE_TOPIC_CLOSED 4
+
+// The subscriber could not join, was evicted, or has lost its publisher.
+#define SPINWIRE_TOPIC_FAILED 5
+
 // Room for any address or listener name as text, with its zero byte.
 #define SPINWIRE_TEXT_CAPACITY 160
 
@@ -383,6 +410,151 @@ typedef struct {
   uint32_t is_silent;
 } spinwire_endpoint_info;
 
+// A subscriber, as its publisher sees it.
+typedef struct {
+  // `sizeof` this struct.
+  size_t size;
+  // Its number, which is never zero. Later subscribers have higher ones.
+  uint64_t id;
+  // The messages that it has yet to read.
+  uint64_t lag;
+  // The messages that it has missed or skipped.
+  uint64_t missed;
+  // What it sent along.
+  uint8_t private_data[SPINWIRE_MAX_PRIVATE_DATA];
+  // Its length.
+  size_t private_data_len;
+  // Where its datagrams come from, as text. Empty if it reads shared memory.
+  char address[SPINWIRE_SOCKET_TEXT_CAPACITY];
+  // `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+  uint32_t mode;
+  // Its process, or zero if that is on another host or in another PID namespace.
+  uint32_t pid;
+  // Whether it gets its data by multicast.
+  bool is_multicast;
+  // Whether it is why the last message was refused.
+  bool is_blocking;
+} spinwire_subscriber_info;
+
+// A topic's rules. Zero stands for the default in each.
+typedef struct {
+  // `sizeof` this struct.
+  size_t size;
+  // A power of two from 4 KiB to 1 GiB, of which a message may have an eighth. Default: 1 MiB.
+  size_t ring_bytes;
+  // Default: 256.
+  size_t max_subscribers;
+  // Evicts the reliable subscribers that have kept one message out for this long. Default: never.
+  uint64_t evict_after_ns;
+  // A multicast group and port, such as `"239.1.1.1:9001"`. Default: each subscriber in turn.
+  const char *multicast;
+  // Returns whether to let a subscriber in. It runs during progress, and must not call this
+  // library. Default: all are accepted.
+  bool (*admit)(void *context, const spinwire_subscriber_info *info);
+  // The first argument of `admit`.
+  void *context;
+  // The time to live of multicast datagrams. Default: 1.
+  uint8_t multicast_hops;
+  // Refuses reliable subscribers.
+  bool forbid_reliable;
+  // Leaves subscribers on this host that sleep to their own timeouts.
+  bool let_sleep;
+} spinwire_publisher_options;
+
+// The writing end of a topic.
+typedef struct {
+  uint64_t bits;
+} spinwire_publisher;
+
+// The counters of a publisher, or of a subscriber.
+typedef struct {
+  // `sizeof` this struct.
+  size_t size;
+  // For a publisher: the random number by which subscribers tell it from any other.
+  uint64_t stream;
+  // For a publisher: its messages so far, which is also the number of the last.
+  uint64_t published;
+  // For a publisher: the subscribers that it has now.
+  size_t subscribers;
+  // For a publisher: the longest message.
+  size_t max_message_bytes;
+  // For a publisher: how often it has answered `SPINWIRE_ERR_FULL`.
+  uint64_t refusals;
+  // For a publisher: subscribers that were evicted.
+  uint64_t evictions;
+  // For a subscriber: messages that have reached this host, and that it has yet to read.
+  uint64_t lag;
+  // For a subscriber: messages that it has missed or skipped.
+  uint64_t missed;
+  // Datagrams with messages that were sent for the first time, or received.
+  uint64_t datagrams;
+  // Datagrams that a publisher sent again.
+  uint64_t repairs;
+  // Holes that a subscriber reported.
+  uint64_t holes;
+  // Datagrams that were dropped because they belong to another stream.
+  uint64_t foreign;
+} spinwire_topic_stats;
+
+// The reading end of a topic.
+typedef struct {
+  uint64_t bits;
+} spinwire_subscriber;
+
+// One thing that has happened on a topic. It and what it points at are lent for the callback.
+typedef struct {
+  // `sizeof` this struct in the library.
+  size_t size;
+  // Whose it is.
+  spinwire_subscriber subscriber;
+  // A `SPINWIRE_TOPIC_*`. Ignore those that you do not know.
+  uint32_t kind;
+  // The cause of a failure.
+  spinwire_status status;
+  // The number of the message, of the first in the gap, or of the first to come after the start.
+  uint64_t sequence;
+  // The messages in the gap, or those that a latest subscriber has skipped to get to this one.
+  uint64_t count;
+  // At the start: a random number, which no other publisher has, nor this one after a restart.
+  uint64_t stream;
+  // The 64 bits that the publisher gave the message.
+  uint64_t tag;
+  // The message, 8-byte aligned.
+  const void *data;
+  // Its length.
+  size_t len;
+} spinwire_delivery;
+
+// How to subscribe. Zero stands for the default in each.
+typedef struct {
+  // `sizeof` this struct.
+  size_t size;
+  // The number of the message to start from, so that 1 gives the oldest that the ring holds.
+  // Default: the next.
+  uint64_t start;
+  // The stream to which `start` belongs. From any other, it starts with the oldest message.
+  uint64_t stream;
+  // Only messages whose tag equals this one in the bits of `mask` are delivered.
+  uint64_t tag;
+  // Default: all are.
+  uint64_t mask;
+  // Gives up if no publisher has let it in after this long. Default: never.
+  uint64_t retry_ns;
+  // What the publisher learns of this subscriber.
+  const void *private_data;
+  // Its length.
+  size_t private_data_len;
+  // Attaches it: while the worker has a handler, progress polls the subscriber with this
+  // callback. Default: the program polls it.
+  void (*visit)(void *context, spinwire_worker worker, const spinwire_delivery *delivery);
+  // The first argument of `visit`.
+  void *context;
+  // `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+  uint32_t mode;
+  // After its publisher has closed or was lost, it waits for the next.
+  bool rejoin;
+} spinwire_subscriber_options;
+
 // How a worker is built.
 typedef struct {
   // `sizeof` this struct.
@@ -402,7 +574,7 @@ typedef struct {
 // The operation goes on; the completion names its request.
 #define SPINWIRE_PENDING 1
 
-// A probe found no message.
+// A probe found no message, or a list has ended.
 #define SPINWIRE_NO_MESSAGE 2
 
 // The worker was not armed, because it has work.
@@ -494,6 +666,9 @@ typedef struct {
 
 // The worker belongs to another process since a fork.
 #define SPINWIRE_ERR_FORKED -29
+
+// A topic's publisher has evicted this subscriber.
+#define SPINWIRE_ERR_EVICTED -30
 
 #ifdef __cplusplus
 extern "C" {
@@ -781,6 +956,91 @@ const char *spinwire_status_message(spinwire_status status);
 // The cause, in full, of the last error that a call, a completion or an event gave this thread.
 // The text is valid until the thread's next call of this function.
 const char *spinwire_last_error(void);
+
+// Starts to publish a topic under a local name, a socket path or `host:port`. The last serves other
+// hosts as well as this one. The worker's progress lets subscribers in, wakes them, and sends.
+spinwire_status spinwire_publisher_create(spinwire_worker worker,
+                                          const char *name,
+                                          const spinwire_publisher_options *options,
+                                          spinwire_publisher *publisher);
+
+// Publishes a copy of the data, and gives its sequence number unless that pointer is null.
+// `SPINWIRE_ERR_FULL` means that a reliable subscriber is a ring behind.
+spinwire_status spinwire_publish(spinwire_worker worker,
+                                 spinwire_publisher publisher,
+                                 uint64_t tag,
+                                 const void *data,
+                                 size_t len,
+                                 uint64_t *sequence);
+
+// Lends `len` bytes of the ring, 8-byte aligned, in which to write the next message. They are the
+// program's until it commits, claims, publishes or closes.
+spinwire_status spinwire_publish_claim(spinwire_worker worker,
+                                       spinwire_publisher publisher,
+                                       size_t len,
+                                       void **data);
+
+// Publishes the first `len` of the bytes that were claimed.
+spinwire_status spinwire_publish_commit(spinwire_worker worker,
+                                        spinwire_publisher publisher,
+                                        uint64_t tag,
+                                        size_t len,
+                                        uint64_t *sequence);
+
+// Writes the topic's name, which has the real port if it was given port 0.
+spinwire_status spinwire_publisher_name(spinwire_worker worker,
+                                        spinwire_publisher publisher,
+                                        char *text,
+                                        size_t capacity);
+
+// Reads a publisher's counters.
+spinwire_status spinwire_publisher_stats(spinwire_worker worker,
+                                         spinwire_publisher publisher,
+                                         spinwire_topic_stats *stats);
+
+// Describes the subscriber with the lowest id above `after_id`, so that zero gives the first.
+// `SPINWIRE_NO_MESSAGE` means that there is none.
+spinwire_status spinwire_publisher_next_subscriber(spinwire_worker worker,
+                                                   spinwire_publisher publisher,
+                                                   uint64_t after_id,
+                                                   spinwire_subscriber_info *info);
+
+// Ends a subscription, whose subscriber gets `SPINWIRE_ERR_EVICTED`.
+spinwire_status spinwire_publisher_evict(spinwire_worker worker,
+                                         spinwire_publisher publisher,
+                                         uint64_t id);
+
+// Ends the stream. Subscribers on other hosts stay until they have everything, so make progress
+// until the publisher has none.
+spinwire_status spinwire_publisher_close(spinwire_worker worker, spinwire_publisher publisher);
+
+// Frees a publisher. Unless it was closed, its subscribers see a crash.
+spinwire_status spinwire_publisher_destroy(spinwire_worker worker, spinwire_publisher publisher);
+
+// Subscribes to a topic, whose publisher need not exist yet. The worker's progress finds it, and
+// notices its death. Looking up a host's name may block.
+spinwire_status spinwire_subscriber_create(spinwire_worker worker,
+                                           const char *name,
+                                           const spinwire_subscriber_options *options,
+                                           spinwire_subscriber *subscriber);
+
+// Calls `visit`, which is a callback like a handler's, for up to `limit` deliveries. Returns how
+// many, or a negative status. While it has something to deliver, `spinwire_wait` returns at once.
+int spinwire_subscriber_poll(spinwire_worker worker,
+                             spinwire_subscriber subscriber,
+                             int limit,
+                             void (*visit)(void *context,
+                                           spinwire_worker worker,
+                                           const spinwire_delivery *delivery),
+                             void *context);
+
+// Reads a subscriber's counters. A callback may not call it.
+spinwire_status spinwire_subscriber_stats(spinwire_worker worker,
+                                          spinwire_subscriber subscriber,
+                                          spinwire_topic_stats *stats);
+
+// Unsubscribes, and frees the subscriber. A callback may not call it.
+spinwire_status spinwire_subscriber_destroy(spinwire_worker worker, spinwire_subscriber subscriber);
 
 // Builds a worker. It starts without callbacks.
 spinwire_status spinwire_worker_create(const spinwire_worker_options *options,

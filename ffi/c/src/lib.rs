@@ -16,6 +16,7 @@ mod requests;
 mod slots;
 mod stats;
 mod status;
+mod topics;
 mod worker;
 
 // Only C uses these.

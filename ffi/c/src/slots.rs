@@ -1,6 +1,6 @@
 //! Where workers live. A slot is never freed, so a stale worker handle is noticed like any other.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::{Cell, RefCell, UnsafeCell};
 use std::collections::HashMap;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +11,7 @@ use spinwire::{Buffer, Context, Error, Message, Waker};
 use crate::handler::Callbacks;
 use crate::handles::Worker;
 use crate::status::{STALE_WORKER, Status, Success, guarded};
+use crate::topics::Topics;
 
 /// The most workers that a process can have at once.
 pub const SPINWIRE_MAX_WORKERS: usize = 1024;
@@ -32,6 +33,7 @@ pub(crate) struct Slot {
     pub lent: Cell<Option<NonNull<Context>>>,
     /// The message that `on_message` is looking at, until it is kept.
     pub message: Cell<Option<NonNull<Option<Message<'static>>>>>,
+    pub topics: RefCell<Topics>,
     /// The one part that other threads and signal handlers use. It is written only while the slot
     /// has no handle, so a reader never has to wait.
     waker: RwLock<Option<Waker>>,
@@ -46,6 +48,7 @@ static SLOTS: [Slot; SPINWIRE_MAX_WORKERS] = [const {
         state: UnsafeCell::new(None),
         lent: Cell::new(None),
         message: Cell::new(None),
+        topics: RefCell::new(Topics::new()),
         waker: RwLock::new(None),
     }
 }; SPINWIRE_MAX_WORKERS];
@@ -71,6 +74,7 @@ impl Slot {
     /// Makes the worker's handle stale, and gives the worker up.
     pub fn empty(&self) -> Result<Box<State>, Error> {
         self.check_not_lent()?;
+        self.topics.replace(Topics::new());
         let _changing = CHANGING.lock();
         self.handle.store(0, Ordering::Relaxed);
         self.set_waker(None);

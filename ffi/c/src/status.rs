@@ -13,7 +13,7 @@ pub type Status = i32;
 pub const SPINWIRE_OK: Status = 0;
 /// The operation goes on; the completion names its request.
 pub const SPINWIRE_PENDING: Status = 1;
-/// A probe found no message.
+/// A probe found no message, or a list has ended.
 pub const SPINWIRE_NO_MESSAGE: Status = 2;
 /// The worker was not armed, because it has work.
 pub const SPINWIRE_BUSY: Status = 3;
@@ -75,6 +75,8 @@ pub const SPINWIRE_ERR_SYSTEM: Status = -27;
 pub const SPINWIRE_ERR_INTERNAL: Status = -28;
 /// The worker belongs to another process since a fork.
 pub const SPINWIRE_ERR_FORKED: Status = -29;
+/// A topic's publisher has evicted this subscriber.
+pub const SPINWIRE_ERR_EVICTED: Status = -30;
 
 /// A status's message: static text, never null.
 #[unsafe(no_mangle)]
@@ -113,6 +115,7 @@ pub extern "C" fn spinwire_status_message(status: Status) -> *const c_char {
         SPINWIRE_ERR_SYSTEM => c"the system refused",
         SPINWIRE_ERR_INTERNAL => c"internal error",
         SPINWIRE_ERR_FORKED => c"the worker belongs to another process since a fork",
+        SPINWIRE_ERR_EVICTED => c"the publisher evicted this subscriber",
         _ => c"unknown status",
     }
     .as_ptr()
@@ -143,6 +146,8 @@ thread_local! {
 
 pub(crate) const INTERNAL: Error = Error::Unavailable("the library panicked; destroy the worker");
 pub(crate) const STALE_WORKER: Error = Error::Invalid("the handle names no live worker");
+pub(crate) const STALE_TOPIC: Error =
+    Error::Invalid("the handle names no live publisher or subscriber of this worker");
 
 /// Keeps an error for `spinwire_last_error`, and gives its status.
 #[cold]
@@ -162,7 +167,7 @@ pub(crate) fn report_result(result: Result<(), Error>) -> Status {
 fn status_of(error: Error) -> Status {
     match error {
         INTERNAL => SPINWIRE_ERR_INTERNAL,
-        STALE_WORKER | Error::Stale(_) => SPINWIRE_ERR_STALE,
+        STALE_WORKER | STALE_TOPIC | Error::Stale(_) => SPINWIRE_ERR_STALE,
         Error::Full => SPINWIRE_ERR_FULL,
         Error::NotConnected => SPINWIRE_ERR_NOT_CONNECTED,
         Error::Closed => SPINWIRE_ERR_CLOSED,
@@ -190,6 +195,7 @@ fn status_of(error: Error) -> Status {
         Error::OutOfMemory { .. } => SPINWIRE_ERR_NO_MEMORY,
         Error::System { .. } => SPINWIRE_ERR_SYSTEM,
         Error::Forked => SPINWIRE_ERR_FORKED,
+        Error::Evicted => SPINWIRE_ERR_EVICTED,
         _ => SPINWIRE_ERR_INTERNAL,
     }
 }

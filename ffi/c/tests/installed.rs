@@ -7,11 +7,12 @@ use std::sync::LazyLock;
 const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const STRICT: &str = "-std=c11 -O2 -g -Wall -Wextra -Wpedantic -Werror";
 /// Each C program, and how its output starts.
-const PROGRAMS: [(&str, &str); 4] = [
+const PROGRAMS: [(&str, &str); 5] = [
     ("examples/hello.c", "hello\n"),
     ("examples/ping_pong.c", "{\"mean_ns\": "),
     ("tests/contract.c", "ok\n"),
     ("tests/production.c", "ok\n"),
+    ("tests/topics.c", "ok\n"),
 ];
 
 static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
