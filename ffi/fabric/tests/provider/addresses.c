@@ -1,5 +1,7 @@
 /* Nodes and services, early addresses, and many peers. */
 
+#include <sys/resource.h>
+
 #include "rig.h"
 
 static struct node *a, *b;
@@ -52,4 +54,30 @@ TEST(address_is_good_before_the_endpoint_is_bound) {
     RETRY(fi_inject(a->ep, outgoing, 8, 0));
     CHECK(next(a).len == 8 && received(8));
     OK(fi_close(&ep->fid));
+}
+
+TEST(vector_takes_more_peers_than_it_expected) {
+    enum { PEERS = 300 };
+    struct fid_ep *peers[PEERS];
+    struct fi_cq_tagged_entry entry;
+    struct rlimit files;
+    OK(getrlimit(RLIMIT_NOFILE, &files));
+    files.rlim_cur = files.rlim_max;
+    OK(setrlimit(RLIMIT_NOFILE, &files));
+    OK(setenv("SPINWIRE_RING_BYTES", "8k", 1) || setenv("SPINWIRE_CREDIT_BYTES", "8k", 1) || setenv("SPINWIRE_CREDIT_MESSAGES", "8", 1));
+    open_pair(&a, &b, (struct options){0});
+    OK(setenv("SPINWIRE_PEERS", "2", 1));
+    for (int i = 0; i < PEERS; i++) {
+        size_t len = NAME_BYTES;
+        OK(fi_endpoint(domain, info, &peers[i], NULL));
+        OK(fi_ep_bind(peers[i], &b->av->fid, 0));
+        OK(fi_ep_bind(peers[i], &b->cq->fid, FI_TRANSMIT | FI_RECV));
+        OK(fi_enable(peers[i]));
+        OK(fi_getname(&peers[i]->fid, incoming, &len));
+        OK(fi_recv(peers[i], NULL, 0, NULL, FI_ADDR_UNSPEC, NULL));
+        OK(fi_send(a->ep, NULL, 0, NULL, insert(a, incoming), NULL));
+        while (fi_cq_read(b->cq, &entry, 1) != 1) pump();
+    }
+    close_node(a);
+    for (int i = 0; i < PEERS; i++) OK(fi_close(&peers[i]->fid));
 }
