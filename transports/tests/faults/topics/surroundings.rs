@@ -130,7 +130,7 @@ fn subscriber_cannot_write_the_ring(kind: TransportKind) {
         let mut reader =
             Reader::new(&mut worker, Subscribe::to(parent.hear()).mode(Mode::Reliable));
         reader.until(&mut worker, |account| account.streams == 1);
-        let [(start, len)] = mappings("spinwire-topic")[..] else { panic!("not one ring") };
+        let [(start, len)] = mappings("spinwire-topic ")[..] else { panic!("not one ring") };
         system::limit(Resource::Core, Some(0));
         // SAFETY: the process is meant to end here.
         unsafe {
