@@ -36,7 +36,8 @@ impl Send {
     ) -> Outcome {
         match *self {
             Self::Queued { message, synchronous } => {
-                *self = match choose(connection, message, request.len())? {
+                let memory = request.data().readable(0, request.len());
+                *self = match choose(connection, message, request.len(), memory)? {
                     Choice::Pause => return Ok(Step::Pause),
                     Choice::Eager => match eager::start(connection, request, message, synchronous)?
                     {
@@ -68,10 +69,16 @@ fn choose<T: Transport>(
     connection: &mut Connection<T>,
     message: MessageHeader,
     len: usize,
+    memory: Option<core::ptr::NonNull<[u8]>>,
 ) -> Result<Choice, Blocked> {
     let endpoint = &mut *connection.endpoint;
     let (thresholds, is_active) = (endpoint.thresholds(), message.active.is_some());
     let is_short = len <= if is_active { thresholds.eager_active } else { thresholds.eager_tagged };
+    // One plain copy by the receiver beats two through the link.
+    let is_mappable = !is_active
+        && len >= thresholds.link.expose_from
+        && memory.is_some_and(|it| connection.transport.peer_can_map(endpoint.link(), it));
+    let is_short = is_short && !is_mappable;
     if is_short && endpoint.has_credit(Credit::of(len)) {
         return Ok(Choice::Eager);
     }

@@ -225,6 +225,12 @@ pub unsafe trait Transport {
     /// Ends what `arm` began, whatever it answered.
     fn disarm(&mut self) {}
 
+    /// Whether the peer could map `memory` once it is exposed. A tagged message in such memory is
+    /// exposed from [`Properties::expose_from`] on, even within the eager limit.
+    fn peer_can_map(&self, _link: LinkId, _memory: NonNull<[u8]>) -> bool {
+        false
+    }
+
     /// Lets the peer read `memory` for one transfer, or with `writable` write it from its start on.
     ///
     /// # Safety

@@ -285,6 +285,10 @@ unsafe impl Transport for Transports {
         }
     }
 
+    fn peer_can_map(&self, link: LinkId, memory: NonNull<[u8]>) -> bool {
+        self.members.fast.as_ref().is_some_and(|fast| fast.peer_can_map(link, memory))
+    }
+
     unsafe fn expose(
         &mut self,
         link: LinkId,

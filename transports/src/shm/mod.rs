@@ -377,6 +377,10 @@ unsafe impl Transport for Shm {
         self.doorbell.disarm();
     }
 
+    fn peer_can_map(&self, link: LinkId, memory: NonNull<[u8]>) -> bool {
+        self.links.get(link).is_some() && self.allocator.segment_of(memory).is_some()
+    }
+
     unsafe fn expose(
         &mut self,
         link: LinkId,

@@ -7,6 +7,7 @@ use crate::support::*;
 
 tests!([shm tcp udp] no_descriptor_takes_the_place_of_a_closed_standard_stream);
 tests!([shm] dropped_worker_frees_a_region_that_its_peer_has_not_let_go);
+tests!([shm] middle_message_is_copied_directly_only_from_shareable_memory);
 tests!([tcp udp] listener_that_starts_during_a_connect_is_reached_by_shared_memory);
 
 /// Connects two workers of this thread, and gives the first one's endpoint and the second one's.
@@ -78,4 +79,14 @@ fn listener_that_starts_during_a_connect_is_reached_by_shared_memory(kind: Trans
     let info = client.endpoint_info(peer).unwrap();
     assert_eq!((info.transport, info.passed_over.len()), (Some("shm"), 0));
     assert!(by_network.seen.connected.is_empty());
+}
+
+fn middle_message_is_copied_directly_only_from_shareable_memory(kind: TransportKind) {
+    let (mut sender, mut receiver) = (Node::new(kind), Node::new(kind));
+    let (peer, _) = join(&mut sender, &mut receiver);
+    for is_shareable in [false, true] {
+        let message = sender.memory(is_shareable, 64 << 10);
+        let send = sender.send_tagged(peer, 1, message).unwrap();
+        assert_eq!(matches!(send, Posted::Pending(_)), is_shareable);
+    }
 }
