@@ -21,6 +21,9 @@ mod pattern;
 mod stage;
 mod steps;
 
+// Tests that were written for release 0.1 use this name.
+#[doc(hidden)]
+pub use deadline as patience;
 #[doc(hidden)]
 pub use stage::Stage;
 
