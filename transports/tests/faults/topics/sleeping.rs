@@ -99,11 +99,13 @@ fn publishers_death_wakes_its_subscriber(kind: TransportKind) {
     let child = Child::spawn(kind, |kind, parent| {
         let mut worker = sleeper(kind);
         let _publisher = worker.publisher(parent.hear::<Name>()).unwrap();
+        let subscriber: process::ThreadPath = parent.hear();
         spin(&mut worker, || parent.has_cued());
-        std::thread::sleep(millis(50));
+        subscriber.await_sleep();
         process::crash();
     });
     child.tell(name);
+    child.tell(process::ThreadPath::current());
     let mut reader = Reader::new(&mut worker, name);
     while reader.account.end.is_none() {
         assert!(worker.wait(&mut Hold, PATIENCE));
