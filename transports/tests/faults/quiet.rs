@@ -249,6 +249,8 @@ fn housekeeping_rate(parent: &Parent, housekeeping: Option<Duration>) -> f64 {
     side.exercise();
     side.meet(parent);
     side.worker.housekeep();
+    // Both sides have connected, and the link that lost is unmapped in slices.
+    while side.worker.progress(&mut Hold) != 0 {}
     // SAFETY: zero is a valid `sigaction`, and the handler has the signature that its flag states.
     unsafe {
         let mut action = std::mem::zeroed::<libc::sigaction>();
