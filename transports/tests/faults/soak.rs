@@ -158,8 +158,6 @@ impl Hub {
         self.traffic.node.assert_drained();
         // Each housekeeping frees one of the shareable segments that have fallen empty.
         (0..100).for_each(|_| self.traffic.node.housekeep());
-        // The links' memory is unmapped in slices.
-        while self.traffic.node.worker.progress(&mut spinwire::Hold) != 0 {}
         drop(members);
         (descriptors(), shared_mappings(), memory_kib())
     }

@@ -116,6 +116,8 @@ impl Faults for Node {
             pools.iter().chain(&store).all(|pool| pool.used == 0)
                 && stats.queued + stats.posted_receives + stats.unexpected_messages == 0
         });
+        // The links' memory is unmapped in slices.
+        self.until(|node| node.worker.progress(&mut spinwire::Hold) == 0);
         assert!(self.seen.completions.is_empty(), "{:?}", self.seen.completions);
     }
 }
