@@ -91,6 +91,8 @@ def test_cluster_transposes_shuffles_and_survives_a_killed_worker():
     table = pandas.DataFrame({"key": numpy.arange(40_000) % 97, "value": numpy.arange(40_000)})
     options = {"n_workers": 2, "threads_per_worker": 1, "scheduler_kwargs": {"dashboard": False}}
     with (
+        # Dask keeps calling a killed worker for this long.
+        dask.config.set({"distributed.comm.timeouts.connect": "10s"}),
         LocalCluster(protocol="spinwire", host="127.0.0.1", dashboard_address="127.0.0.1:0", **options) as cluster,
         Client(cluster) as client,
     ):
