@@ -1,4 +1,5 @@
 import multiprocessing
+import signal
 
 import pytest
 
@@ -66,3 +67,9 @@ def with_child(fork, worker, settings):
         return worker.recvfrom(tag=99)[1].peer, child
 
     return start
+
+
+@pytest.fixture(autouse=True, scope="session")
+def ctrl_c_is_heard():
+    """A shell starts a background job with SIGINT ignored."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
