@@ -82,8 +82,8 @@ impl Sender {
             Some(TransportKind::Udp) => SocketAddr::new(ip, 0).into(),
             _ => format!("spinwire-perf-{}", side.worker.address().id()).parse()?,
         };
-        // Room for two bursts.
-        let ring_bytes = (2 * BURST as usize * (plan.size + 128)).next_power_of_two().max(1 << 20);
+        // Room for two bursts, and more than a processor's private cache holds.
+        let ring_bytes = (2 * BURST as usize * (plan.size + 128)).next_power_of_two().max(4 << 20);
         let subscribers = plan.readers + plan.idle_readers;
         let mut topic =
             Publish::at(name).ring_bytes(ring_bytes).max_subscribers(subscribers.max(1));

@@ -13,7 +13,7 @@ use super::ring::{
     record_bytes,
 };
 use super::word::Word;
-use crate::memory::{copy_bytes, prefetch_for_write};
+use crate::memory::{copy_words, prefetch_for_write, reclaim_near_lines};
 use crate::types::Error;
 
 /// The payload that shares a line with the mark.
@@ -121,6 +121,7 @@ impl<W: Word> Writer<W> {
     fn append_message(&mut self, tag: u64, len: usize) -> u64 {
         let (sequence, bytes) = (self.head.sequence, record_bytes(len as u64));
         self.append(Header { sequence, len: len as u64, tag }, bytes, sequence + 1);
+        reclaim_near_lines(self.ring.pointer(self.head.position).as_ptr().cast());
         // The next record is likely as long as this one.
         let ahead = self.head.position + PREFETCH_BYTES;
         prefetch_for_write(self.ring.pointer(ahead).as_ptr());
@@ -169,11 +170,15 @@ impl Writer {
         // SAFETY: there is room, and no reader relies on those bytes before the commit.
         unsafe {
             if let Some(rest) = data.len().checked_sub(FIRST_LINE_BYTES) {
-                // Readers poll the first line. Written last, it is taken from them only once.
+                // Stores become visible in order, so the misses of the last two start now.
+                let end = self.head.position + record_bytes(data.len() as u64);
+                prefetch_for_write(to);
+                prefetch_for_write(self.ring.pointer(end).as_ptr());
+                // Readers poll the first line, so it is written last.
                 from.add(FIRST_LINE_BYTES).copy_to_nonoverlapping(to.add(FIRST_LINE_BYTES), rest);
-                from.copy_to_nonoverlapping(to, FIRST_LINE_BYTES);
+                copy_words(from, to, FIRST_LINE_BYTES);
             } else {
-                copy_bytes(from, to, data.len());
+                copy_words(from, to, data.len());
             }
         }
         self.append_message(tag, data.len())

@@ -4,6 +4,9 @@
 
 use core::ptr;
 
+/// The size of a cache line.
+const LINE_BYTES: usize = 64;
+
 /// From just above this length, glibc copies by a string instruction, which waits longer than its
 /// vector loop does for lines that another processor has.
 const PIECE_BYTES: usize = 2048;
@@ -60,6 +63,33 @@ unsafe fn copy_ends<Word>(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// Like [`copy_bytes`], for a few bytes whose fields the program may just have written. A load that
+/// is wider than such a store waits for all earlier stores, and so for the misses of the last message.
+///
+/// # Safety
+///
+/// As for [`copy_bytes`].
+#[inline(always)]
+pub(crate) unsafe fn copy_words(from: *const u8, to: *mut u8, len: usize) {
+    #[derive(Clone, Copy)]
+    #[repr(C, packed)]
+    struct Unaligned(u64);
+
+    // SAFETY: each move lies inside the caller's ranges. Volatile loads are not merged.
+    unsafe {
+        let Some(last) = len.checked_sub(8) else { return copy_bytes(from, to, len) };
+        let copy = |at| {
+            to.add(at).cast::<Unaligned>().write(from.add(at).cast::<Unaligned>().read_volatile())
+        };
+        let mut at = 0;
+        while at < last {
+            copy(at);
+            at += 8;
+        }
+        copy(last);
+    }
+}
+
 /// Like [`copy_bytes`], for bytes that another processor may just have written.
 ///
 /// # Safety
@@ -108,6 +138,16 @@ pub(crate) fn prefetch_for_write_at<const OFFSET: usize>(_start: *const u8) {
     unsafe {
         core::arch::asm!("prefetchw [{} + {}]", in(reg) _start, const OFFSET, options(nostack, readonly, preserves_flags));
     }
+}
+
+/// Takes back the lines that follow `next` in a ring. A reader that has caught up reads past the last
+/// record, by its processor's own prefetching. Without this, each record of a stream then has a miss.
+#[inline(always)]
+pub(crate) fn reclaim_near_lines(next: *const u8) {
+    prefetch_for_write_at::<{ 2 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 4 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 7 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 9 * LINE_BYTES }>(next);
 }
 
 /// Starts to fetch a line, ahead of a load from it.

@@ -12,6 +12,7 @@ use super::{
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
 use crate::memory::{
     SHORT_COPY_BYTES, copy_bytes, prefetch_for_read, prefetch_for_write, prefetch_for_write_at,
+    reclaim_near_lines,
 };
 use crate::types::Header;
 
@@ -230,12 +231,7 @@ impl<S: Storage> Producer<S> {
             return;
         }
         let next = self.storage.start().wrapping_add(offset);
-        // A consumer that has caught up reads past the last frame, by its processor's own
-        // prefetching, and so takes back the near lines. Without these, each frame then has a miss.
-        prefetch_for_write_at::<{ 2 * LINE_BYTES }>(next);
-        prefetch_for_write_at::<{ 4 * LINE_BYTES }>(next);
-        prefetch_for_write_at::<{ 7 * LINE_BYTES }>(next);
-        prefetch_for_write_at::<{ 9 * LINE_BYTES }>(next);
+        reclaim_near_lines(next);
         prefetch_for_write_at::<STREAM_LEAD_BYTES>(next);
         let (mut line, end) =
             (next.wrapping_add(LINE_BYTES), next.wrapping_add(bytes.min(2 * PREFETCH_BYTES)));
