@@ -14,7 +14,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::word::{Word, acquire};
 use crate::types::Error;
 
-pub(super) const LINE_BYTES: u64 = 64;
+pub(super) const LINE_BYTES: u64 = crate::memory::LINE_BYTES as u64;
 pub(super) const HEADER_BYTES: u64 = 24;
 /// The writer gives up old records, and looks at the readers, so many times in a lap.
 pub(super) const SEGMENTS: usize = 32;

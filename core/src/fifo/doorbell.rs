@@ -1,8 +1,9 @@
 //! How a producer gets the attention of a consumer that has stopped polling its ring, or sleeps.
 //!
 //! A consumer that never sleeps costs its producers one load for each frame, and no fence. Its
-//! doorbell is then only a hint, which a sweep of the cold rings must back. For one that may sleep,
-//! each side writes, fences, and then reads what the other wrote, so at least one sees the other.
+//! doorbell is then only a hint, which a sweep of the unpolled rings must back. For one that may
+//! sleep, each side writes, fences, and then reads what the other wrote, so at least one sees the
+//! other.
 
 use core::array;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
@@ -32,7 +33,7 @@ impl<A: Atomics, const GROUPS: usize> Default for Doorbell<A, GROUPS> {
 }
 
 impl<A: Atomics, const GROUPS: usize> Doorbell<A, GROUPS> {
-    /// Whether a cold ring may have a frame.
+    /// Whether an unpolled ring may have a frame.
     #[inline]
     pub fn is_rung(&self) -> bool {
         self.summary.load(Relaxed) != 0

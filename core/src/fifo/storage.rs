@@ -11,7 +11,7 @@ use super::{Atomics, Native};
 use crate::Error;
 
 /// The size of a cache line. Each frame starts on one.
-pub const LINE_BYTES: usize = 64;
+pub const LINE_BYTES: usize = crate::memory::LINE_BYTES;
 /// The consumer's limit has a pair of lines to itself.
 const LIMIT_BYTES: usize = 2 * LINE_BYTES;
 

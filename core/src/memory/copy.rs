@@ -5,7 +5,7 @@
 use core::ptr;
 
 /// The size of a cache line.
-const LINE_BYTES: usize = 64;
+pub(crate) const LINE_BYTES: usize = 64;
 
 /// From just above this length, glibc copies by a string instruction, which waits longer than its
 /// vector loop does for lines that another processor has.

@@ -10,8 +10,8 @@ mod timer_tree;
 
 pub use arena::{Arena, footprint};
 pub(crate) use copy::{
-    SHORT_COPY_BYTES, copy_arrived, copy_bytes, copy_words, prefetch_for_read, prefetch_for_write,
-    prefetch_for_write_at, reclaim_near_lines,
+    LINE_BYTES, SHORT_COPY_BYTES, copy_arrived, copy_bytes, copy_words, prefetch_for_read,
+    prefetch_for_write, prefetch_for_write_at, reclaim_near_lines,
 };
 pub use list::{Links, List, Nodes};
 pub use pool::{FlatPool, Pool};

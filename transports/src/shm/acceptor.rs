@@ -10,7 +10,7 @@ use super::handshake::{Handshake, Hello};
 use super::token::Watched;
 use crate::common::{ListenSocket, ListenSockets, report, system};
 
-/// Each one costs the core a mapping, so this bounds the work of one housekeeping.
+/// Each connection costs a mapping, so this bounds the work of one housekeeping.
 const MAX_INCOMING: usize = 8;
 /// Beyond this, the oldest silent connection is dropped. A real client then connects again.
 const MAX_AWAITING_HELLO: usize = 32;
@@ -22,7 +22,7 @@ struct AwaitingHello {
     expires_ns: u64,
 }
 
-/// A connection that has said hello, and waits for the core's word.
+/// A connection whose hello has come, and which the core has yet to accept or refuse.
 pub(super) struct Incoming {
     pub(super) listener: Option<u32>,
     pub(super) socket: LocalSocket,

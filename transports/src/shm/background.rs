@@ -10,26 +10,29 @@ use super::connection::Setup;
 
 /// A pass starts no further step after this long.
 const SLICE_NS: u64 = 10_000;
-/// A program that seldom polls gives this part of the time between its passes, if that is more.
+/// For a program that seldom polls, a slice lasts the time between its passes divided by this, if
+/// that is longer.
 const SHARE_OF_GAP: u64 = 8;
 
 pub(super) enum Job {
     Setup(Box<Setup>),
     /// Large rings for a link that is up.
-    Grow(LinkId, GradualMapping),
+    MapLargeRings(LinkId, GradualMapping),
     Unmap(GradualRelease),
 }
 
-/// Jobs are done in order, so memory that a link has left is freed before the next link takes its.
+/// Jobs are done in order, so memory that a link has left is freed before the next link maps its
+/// own.
 #[derive(Default)]
 pub(super) struct Background {
     jobs: VecDeque<Job>,
-    /// When the last slice ended, and how long before it the one before did. Zero after a rest.
+    /// When the last slice ended, and how long before it the one before did. Zero after an idle
+    /// spell.
     ended_ns: u64,
     gap_ns: u64,
-    /// This pass has made other system calls, and the last one left its slice out for that.
-    is_pass_taken: bool,
-    has_yielded: bool,
+    /// This pass has made other system calls, so it skips its slice unless the last pass did.
+    has_served_descriptors: bool,
+    skipped_last_slice: bool,
 }
 
 impl Background {
@@ -37,9 +40,9 @@ impl Background {
         self.jobs.is_empty()
     }
 
-    /// Leaves the next slice out, unless the last one was.
-    pub(super) fn yield_pass(&mut self) {
-        self.is_pass_taken = true;
+    /// Skips the next slice, but never two in a row.
+    pub(super) fn skip_next_slice(&mut self) {
+        self.has_served_descriptors = true;
     }
 }
 
@@ -58,23 +61,23 @@ impl Shm {
 
     /// Ends the jobs of a link that is being closed.
     pub(super) fn cancel_jobs(&mut self, id: LinkId) {
-        let is_its = |job: &Job| match job {
+        let belongs_to_link = |job: &Job| match job {
             Job::Setup(setup) => setup.link == id,
-            Job::Grow(link, _) => *link == id,
+            Job::MapLargeRings(link, _) => *link == id,
             Job::Unmap(_) => false,
         };
-        let index = self.background.jobs.iter().position(is_its);
+        let index = self.background.jobs.iter().position(belongs_to_link);
         match index.and_then(|index| self.background.jobs.remove(index)) {
             Some(Job::Setup(setup)) => self.abandon_setup(*setup),
-            Some(Job::Grow(_, memory)) => self.discard(memory, false),
+            Some(Job::MapLargeRings(_, memory)) => self.discard(memory, false),
             Some(Job::Unmap(_)) | None => {}
         }
     }
 
     pub(super) fn work_in_background(&mut self) {
-        let Background { is_pass_taken, has_yielded, .. } = &mut self.background;
-        *has_yielded = std::mem::take(is_pass_taken) && !*has_yielded;
-        if !*has_yielded {
+        let Background { has_served_descriptors, skipped_last_slice, .. } = &mut self.background;
+        *skipped_last_slice = std::mem::take(has_served_descriptors) && !*skipped_last_slice;
+        if !*skipped_last_slice {
             self.run_slice();
         }
         if self.background.is_idle() {
@@ -106,13 +109,13 @@ impl Shm {
     fn step(&mut self, job: Job) -> Option<Job> {
         match job {
             Job::Setup(setup) => self.step_setup(setup).map(Job::Setup),
-            Job::Grow(id, memory) if memory.is_ready() => {
+            Job::MapLargeRings(id, memory) if memory.is_ready() => {
                 let (file, mapping) = memory.into_parts()?;
                 self.install_large_rings(id, &file, mapping);
                 None
             }
-            Job::Grow(id, mut memory) => match memory.step() {
-                Ok(()) => Some(Job::Grow(id, memory)),
+            Job::MapLargeRings(id, mut memory) => match memory.step() {
+                Ok(()) => Some(Job::MapLargeRings(id, memory)),
                 Err(_) => {
                     self.budget.release(id);
                     self.discard(memory, false);

@@ -57,8 +57,8 @@ impl Budget {
     }
 }
 
-pub(super) fn new_large_memory(stages: bool) -> GradualMapping {
-    GradualMapping::create(c"spinwire-large-rings", LargeRings::bytes(stages))
+pub(super) fn new_large_memory(has_staging: bool) -> GradualMapping {
+    GradualMapping::create(c"spinwire-large-rings", LargeRings::bytes(has_staging))
 }
 
 impl Shm {
@@ -75,7 +75,7 @@ impl Shm {
         let periods = 1 + (now_ns - self.budget.next_review_ns) / REVIEW_PERIOD_NS;
         self.budget.next_review_ns = now_ns.saturating_add(REVIEW_PERIOD_NS);
         for index in 0..self.poll_set.links().len() {
-            self.grow_if_busy(self.poll_set.links()[index], periods);
+            self.add_large_rings_if_busy(self.poll_set.links()[index], periods);
         }
         for index in (0..self.budget.holders.len()).rev() {
             let id = self.budget.holders[index];
@@ -94,9 +94,10 @@ impl Shm {
     }
 
     /// The server makes the rings, when either side is busy. The client maps them when it has room.
-    fn grow_if_busy(&mut self, id: LinkId, periods: u64) {
+    fn add_large_rings_if_busy(&mut self, id: LinkId, periods: u64) {
         let Some(link) = self.links.get_mut(id) else { return };
-        let Some(stages) = link.peer.large_rings_stage.filter(|_| !self.budget.holds(id)) else {
+        let Some(has_staging) = link.peer.large_has_staging.filter(|_| !self.budget.holds(id))
+        else {
             return;
         };
         let is_busy = std::mem::take(&mut link.bulk_bytes) as u64 / periods >= BUSY_BYTES as u64;
@@ -111,8 +112,9 @@ impl Shm {
         };
         if is_wanted && (self.budget.reserve(id) || (self.evict() && self.budget.reserve(id))) {
             let offered = self.links.get_mut(id).and_then(|it| it.peer.offered_large_rings.take());
-            let memory = offered.map_or_else(|| new_large_memory(stages), GradualMapping::open);
-            self.start_job(Job::Grow(id, memory));
+            let memory =
+                offered.map_or_else(|| new_large_memory(has_staging), GradualMapping::open);
+            self.start_job(Job::MapLargeRings(id, memory));
         }
     }
 
@@ -128,19 +130,19 @@ impl Shm {
         victim.inspect(|&id| self.drop_large_rings(id, false)).is_some()
     }
 
-    /// The side that comes second frees the memory.
-    fn drop_large_rings(&mut self, id: LinkId, is_second: bool) {
+    /// Both sides unmap the memory, and the last to do so frees its pages.
+    fn drop_large_rings(&mut self, id: LinkId, is_last_user: bool) {
         self.budget.release(id);
         if let Some(large) = self.links.get_mut(id).and_then(|link| link.large.take()) {
-            self.start_job(Job::Unmap(GradualRelease::new(large.into_mapping(), is_second)));
+            self.start_job(Job::Unmap(GradualRelease::new(large.into_mapping(), is_last_user)));
         }
     }
 
-    /// Ends a [`Job::Grow`] that has succeeded.
+    /// Ends a [`Job::MapLargeRings`] that has succeeded.
     pub(super) fn install_large_rings(&mut self, id: LinkId, file: &MemoryFile, mapping: Mapping) {
         let Some(link) = self.links.get_mut(id) else { return };
-        let (role, stages) = (link.peer.role, link.peer.large_rings_stage == Some(true));
-        link.large = Some(LargeRings::new(mapping, role, stages));
+        let (role, has_staging) = (link.peer.role, link.peer.large_has_staging == Some(true));
+        link.large = Some(LargeRings::new(mapping, role, has_staging));
         if role == Role::Server && !link.peer.offer_large_rings(file) {
             return self.drop_large_rings(id, true);
         }

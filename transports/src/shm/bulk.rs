@@ -14,11 +14,11 @@ use spinwire_core::transport::{
 };
 use spinwire_linux::{Errno, RemoteMemory, monotonic_ns};
 
+use super::chooser::CopyMethod;
 use super::large::LargeRings;
 use super::link::{Link, State};
 use super::pair::Side;
 use super::peer::Peer;
-use super::route::Route;
 use super::staging::Staging;
 use crate::common::{Region, claim_of, report};
 use crate::shareable::Allocator;
@@ -40,7 +40,7 @@ impl Link {
         // The peer takes its part in a staged read without a write request.
         let large = self.large.as_deref_mut().filter(|_| writable && segment.is_none());
         let staging = large.and_then(LargeRings::start_staging);
-        if staging.is_some_and(|staging| staging.next_route() == Route::Staged) {
+        if staging.is_some_and(|staging| staging.next_method() == CopyMethod::Staged) {
             return None;
         }
         let claims = &self.pair.own().claims;
@@ -83,7 +83,7 @@ impl Link {
                 false => Err(Obstacle::Unable),
             };
         let Some(staging) = staging else { return read_now() };
-        if staging.route_for(window) == Route::Staged
+        if staging.method_for(window) == CopyMethod::Staged
             // SAFETY: the caller's promise; a closed link is not advanced.
             && unsafe { staging.request_read(window, offset, destination, token) }
         {
@@ -93,10 +93,11 @@ impl Link {
             return Err(self.defer_copy());
         }
         let (began_ns, finish) = (monotonic_ns(), read_now()?);
-        // The peer writes as much meanwhile. One that does not would not stage either.
+        // The peer writes as much meanwhile, so the bytes count twice. A peer that is too busy to
+        // write would not stage either.
         let bytes = 2 * destination.len();
         staging.chooser.start(bytes);
-        staging.chooser.record(Route::Kernel, monotonic_ns() - began_ns, bytes);
+        staging.chooser.record(CopyMethod::Kernel, monotonic_ns() - began_ns, bytes);
         Ok(finish)
     }
 
@@ -104,7 +105,7 @@ impl Link {
         self.large.as_ref()?.staging.as_ref()
     }
 
-    /// A copy by the kernel waits for the staged ones, or neither route's cost could be told.
+    /// A copy by the kernel waits for the staged ones, or neither method's cost could be measured.
     fn defer_copy(&mut self) -> Obstacle {
         self.deferred_copy = true;
         Obstacle::Refused(Refusal::Link)
@@ -132,7 +133,7 @@ impl Link {
         if let Some(read) = staging.overdue()
             // SAFETY: the promise made to `read`.
             && unsafe { read_now(peer, own, theirs, &read.window, read.offset, read.rest) }
- && let Some(token) = staging.finish_oldest()
+            && let Some(token) = staging.finish_oldest()
         {
             finished(token);
         }
@@ -157,13 +158,13 @@ impl Link {
         let (peer, own, len) = (&mut *self.peer, self.pair.own(), source.len());
         let (claim, exposure_key) = claim_of(&self.pair.theirs().claims, window);
         let copied = claim.write(exposure_key, offset, len as u64, || {
-            match mapped(peer, window, offset, len) {
+            match find_mapped(peer, window, offset, len) {
                 Some(destination) => {
                     // SAFETY: the destination is mapped for this length, and is claimed.
                     unsafe { destination.copy_from(source.cast(), len) };
                     true
                 }
-                None => by_kernel(peer, own, |memory| {
+                None => copy_by_kernel(peer, own, |memory| {
                     // SAFETY: the caller keeps the source readable, and the destination is claimed.
                     unsafe { memory.write(window.address.wrapping_add(offset), source) }
                 }),
@@ -186,7 +187,7 @@ impl Link {
     }
 
     pub(super) fn attach(&mut self, window: &Window, len: usize, access: Access) -> Option<Reach> {
-        let start = mapped(&mut self.peer, window, 0, len)?;
+        let start = find_mapped(&mut self.peer, window, 0, len)?;
         // The core judges an atomic's alignment by the window's address.
         if !(start.addr().get() as u64 ^ window.address).is_multiple_of(8) {
             return None;
@@ -208,21 +209,23 @@ unsafe fn read_now(
     destination: NonNull<[u8]>,
 ) -> bool {
     let (claim, exposure_key) = claim_of(&theirs.claims, window);
-    claim.read(exposure_key, || match mapped(peer, window, offset, destination.len()) {
+    claim.read(exposure_key, || match find_mapped(peer, window, offset, destination.len()) {
         Some(source) => {
             // SAFETY: the source is mapped for this length; the caller vouches for the rest.
             unsafe { source.copy_to(destination.cast(), destination.len()) };
             true
         }
-        None => by_kernel(peer, own, |memory| {
+        None => copy_by_kernel(peer, own, |memory| {
             // SAFETY: the caller's promise.
             unsafe { memory.read(window.address.wrapping_add(offset), destination) }
         }),
     })
 }
 
+/// Where a window's bytes are mapped here, if they lie in one of the peer's segments.
+///
 /// The peer passes a segment before any frame names it, but housekeeping may not have read it yet.
-fn mapped(peer: &mut Peer, window: &Window, offset: u64, len: usize) -> Option<NonNull<u8>> {
+fn find_mapped(peer: &mut Peer, window: &Window, offset: u64, len: usize) -> Option<NonNull<u8>> {
     if window.key[1] == NO_SEGMENT {
         return None;
     }
@@ -232,7 +235,7 @@ fn mapped(peer: &mut Peer, window: &Window, offset: u64, len: usize) -> Option<N
     })
 }
 
-fn by_kernel(
+fn copy_by_kernel(
     peer: &mut Peer,
     own: &Side,
     copy: impl FnOnce(RemoteMemory) -> spinwire_linux::Result<()>,

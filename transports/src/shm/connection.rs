@@ -41,14 +41,15 @@ impl Shm {
         });
         match sent.inspect_err(|_| self.budget.release(id)) {
             Ok(()) => *self.links.connecting(id) = Some(socket),
-            // As an event, the core knows it for the word of a peer that was reached.
+            // An event, and not an error, tells the core that the peer was reached and refused.
             Err(OTHER_USER) => self.events.push(LinkEvent::Down(id, OTHER_USER)),
             Err(error) => return Err(error),
         }
         Ok(())
     }
 
-    /// A worker that sleeps is seldom after speed, so it waits until a link is busy.
+    /// Takes large rings from the budget. A worker that may sleep seldom needs their speed, so it
+    /// waits until a link is busy.
     fn reserve_at_wireup(&mut self, id: LinkId) -> bool {
         !self.handshake.may_sleep && self.budget.reserve(id)
     }
@@ -80,11 +81,13 @@ impl Shm {
         })));
     }
 
-    /// The core sends nothing before the client's first frame, so it need not know of the wait.
+    /// Starts to map an accepted link's memory. The core need not know that this takes a while,
+    /// since it sends nothing before the client's first frame.
     pub(super) fn admit(&mut self, link: LinkId, Incoming { socket, hello: peer, .. }: Incoming) {
         let rings = GradualMapping::create(c"spinwire-rings", Pair::bytes(peer.geometry));
-        let stages = peer.large_rings_stage.filter(|_| peer.has_large_rings);
-        let large_rings = stages.filter(|_| self.reserve_at_wireup(link)).map(new_large_memory);
+        let has_staging = peer.large_has_staging.filter(|_| peer.has_large_rings);
+        let large_rings =
+            has_staging.filter(|_| self.reserve_at_wireup(link)).map(new_large_memory);
         let role = Role::Server;
         self.start_job(Job::Setup(Box::new(Setup {
             link,
@@ -141,8 +144,8 @@ impl Shm {
             Role::Server => self.handshake.send_reply(&socket, id, &file, large_file.as_ref()),
             Role::Client => Ok(()),
         };
-        let Hello { geometry, notification, process, large_rings_stage, .. } = peer;
-        let watch = |()| Peer::watch(&self.epoll, id, role, socket, process, large_rings_stage);
+        let Hello { geometry, notification, process, large_has_staging, .. } = peer;
+        let watch = |()| Peer::watch(&self.epoll, id, role, socket, process, large_has_staging);
         let peer = match replied.and_then(watch) {
             Ok(peer) => peer,
             Err(error) => {
@@ -152,8 +155,8 @@ impl Shm {
                 return Err(error);
             }
         };
-        let stages = large_rings_stage == Some(true);
-        let large = large_mapping.map(|mapping| LargeRings::new(mapping, role, stages));
+        let has_staging = large_has_staging == Some(true);
+        let large = large_mapping.map(|mapping| LargeRings::new(mapping, role, has_staging));
         let pair = Pair::new(mapping, geometry, role, notification);
         self.links.insert(id, Link::new(pair, large, peer));
         Ok(())
@@ -161,7 +164,7 @@ impl Shm {
 
     pub(super) fn serve_ready(&mut self, now_ns: u64) {
         for ready in self.epoll.ready::<READY_PER_ROUND>() {
-            self.background.yield_pass();
+            self.background.skip_next_slice();
             let (acceptor, epoll, own) = (&mut self.acceptor, &self.epoll, &self.handshake);
             match Watched::from_token(ready.token) {
                 Watched::Listener(serial) => acceptor.serve_listener(epoll, own, serial, now_ns),
@@ -192,7 +195,7 @@ impl Shm {
         if let Some(link) = self.links.get_mut(id).filter(|link| !link.peer.is_gone) {
             link.peer.is_gone = true;
             link.peer.unwatch(&self.epoll);
-            self.wait_on(id);
+            self.mark_pending(id);
         }
     }
 
@@ -216,11 +219,11 @@ impl Shm {
             link.pair.own().is_closing.store(1, Release);
             link.peer.shut_down();
         }
-        self.waiting.retain(|&waiting| waiting != id);
+        self.pending.retain(|&pending| pending != id);
         self.events.purge(id);
     }
 
-    pub(super) fn free(&mut self, id: LinkId) -> bool {
+    pub(super) fn release_link(&mut self, id: LinkId) -> bool {
         if let Some(Link { peer, .. }) = self.links.get(id) {
             // A region lies in a segment, which the peer has mapped for itself. It needs protection
             // only from being allocated again.
@@ -250,10 +253,10 @@ impl Shm {
 
     /// Frees a segment that has no buffers left, and tells the peers that have mapped it.
     pub(super) fn reclaim_segments(&mut self) {
-        if self.allocator.reclaim() || self.withdrawals_due {
+        if self.allocator.reclaim() || self.has_unsent_withdrawals {
             let listening = self.links.iter_mut().filter(|link| link.is_live());
             let told = listening.map(|link| link.peer.withdraw_freed(&self.allocator));
-            self.withdrawals_due = told.filter(|told| !told).count() != 0;
+            self.has_unsent_withdrawals = told.filter(|told| !told).count() != 0;
         }
     }
 }

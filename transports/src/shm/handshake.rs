@@ -26,7 +26,7 @@ const MAGIC: u32 = u32::from_be_bytes(*b"SWsm");
 const VERSION: u8 = 2;
 const MAY_SLEEP: u32 = 1;
 /// The sender has a budget for large rings.
-const CAN_GROW: u32 = 2;
+const HAS_LARGE_RING_BUDGET: u32 = 2;
 /// In a hello, the client has room for large rings now. In a reply, they come with it.
 const LARGE_RINGS: u32 = 4;
 
@@ -87,7 +87,7 @@ pub(super) struct Handshake {
     /// The settings that `geometry` comes from.
     slots: u32,
     ring_bytes: u32,
-    can_grow: bool,
+    has_large_ring_budget: bool,
     other_users: bool,
     doorbell_file: MemoryFile,
 }
@@ -97,7 +97,7 @@ pub(super) struct Hello {
     /// The smaller of the two sides' rings.
     pub(super) geometry: Geometry,
     /// Whether the link's large rings would include those for staging, if it can have any.
-    pub(super) large_rings_stage: Option<bool>,
+    pub(super) large_has_staging: Option<bool>,
     pub(super) has_large_rings: bool,
     pub(super) notification: Notification,
     pub(super) process: Process,
@@ -130,7 +130,7 @@ pub(super) fn connection_error(error: spinwire_linux::Error) -> Error {
 impl Handshake {
     pub(super) fn new(
         settings: &Settings,
-        can_grow: bool,
+        has_large_ring_budget: bool,
         doorbell_file: MemoryFile,
     ) -> Result<Self, Error> {
         Ok(Self {
@@ -138,7 +138,7 @@ impl Handshake {
             may_sleep: settings.may_sleep,
             slots: settings.ring_slots as u32,
             ring_bytes: settings.ring_bytes as u32,
-            can_grow,
+            has_large_ring_budget,
             other_users: settings.other_users,
             doorbell_file,
         })
@@ -151,7 +151,7 @@ impl Handshake {
         link: LinkId,
         with_large_rings: bool,
     ) -> Result<(), Error> {
-        // Root may have become our user since it began to listen. Its reply will tell.
+        // A listener that root bound may run as our user by now, so its reply is checked instead.
         let listener = socket.credentials().map_err(system)?;
         if !listener.is_root {
             self.check_user(listener)?;
@@ -202,7 +202,7 @@ impl Handshake {
         let (peer, [rings, large_rings]) =
             self.receive(socket, sender, true)?.ok_or(Error::Full)?;
         let (rings, large_bytes) =
-            (rings.ok_or(MALFORMED)?, peer.large_rings_stage.map(LargeRings::bytes));
+            (rings.ok_or(MALFORMED)?, peer.large_has_staging.map(LargeRings::bytes));
         if rings.size() != Pair::bytes(peer.geometry)
             || large_rings.as_ref().is_some_and(|file| Some(file.size()) != large_bytes)
         {
@@ -227,7 +227,7 @@ impl Handshake {
             ring_bytes: self.ring_bytes,
             link: link.0,
             flags: u32::from(self.may_sleep) * MAY_SLEEP
-                + u32::from(self.can_grow) * CAN_GROW
+                + u32::from(self.has_large_ring_budget) * HAS_LARGE_RING_BUDGET
                 + u32::from(with_large_rings) * LARGE_RINGS,
             guard: guard_address().unwrap_or(0),
             ..Message::new(VERSION, Status::Accepted)
@@ -257,9 +257,11 @@ impl Handshake {
         let Message { slots, ring_bytes, link, flags, guard, .. } = message;
         let (slots, ring_bytes) = (slots.min(self.slots), ring_bytes.min(self.ring_bytes));
         let geometry = geometry(slots as usize, ring_bytes as usize).or(Err(MALFORMED))?;
-        let [may_sleep, can_grow, has_large_rings] =
-            [MAY_SLEEP, CAN_GROW, LARGE_RINGS].map(|flag| flags & flag != 0);
-        let can_grow = can_grow && self.can_grow && geometry.max_body() == MAX_BODY_BYTES;
+        let [may_sleep, has_large_ring_budget, has_large_rings] =
+            [MAY_SLEEP, HAS_LARGE_RING_BUDGET, LARGE_RINGS].map(|flag| flags & flag != 0);
+        let has_large_ring_budget = has_large_ring_budget
+            && self.has_large_ring_budget
+            && geometry.max_body() == MAX_BODY_BYTES;
 
         let no_room = Error::System {
             action: "receive a peer's shared memory",
@@ -273,7 +275,7 @@ impl Handshake {
         let memory = sender.pid.filter(|_| guard != 0).map(|pid| RemoteMemory { pid, guard });
         let hello = Hello {
             geometry,
-            large_rings_stage: can_grow.then_some(!may_sleep && !self.may_sleep),
+            large_has_staging: has_large_ring_budget.then_some(!may_sleep && !self.may_sleep),
             has_large_rings,
             notification: Notification { doorbell, link, may_sleep },
             process: Process { memory, pidfd: descriptors.next(), same_user: sender.same_user },

@@ -33,7 +33,7 @@ const REVOKED: u32 = 1 << 31;
 
 /// Each `'static` stands for the life of the mapping, or of the pair's.
 pub(super) struct LargeRings {
-    /// The ends that the pair is not using now: of the large rings, or else of its own.
+    /// The ends that the pair is not using now: those of the large rings, or of the small ones.
     spare_producer: Producer<RingMemory<'static>>,
     spare_consumer: Consumer<RingMemory<'static>>,
     is_sending: bool,
@@ -46,13 +46,13 @@ pub(super) struct LargeRings {
 }
 
 impl LargeRings {
-    pub(super) fn bytes(stages: bool) -> usize {
-        let staging_lines = if stages { staging::GEOMETRY.lines() } else { 0 };
+    pub(super) fn bytes(has_staging: bool) -> usize {
+        let staging_lines = if has_staging { staging::GEOMETRY.lines() } else { 0 };
         (USAGE_LINES + 2 * (GEOMETRY.lines() + staging_lines)) * LINE_BYTES
     }
 
-    pub(super) fn new(mapping: Mapping, role: Role, stages: bool) -> Box<Self> {
-        assert_eq!(mapping.size(), Self::bytes(stages), "a file is checked when it comes");
+    pub(super) fn new(mapping: Mapping, role: Role, has_staging: bool) -> Box<Self> {
+        assert_eq!(mapping.size(), Self::bytes(has_staging), "a file is checked when it comes");
         let rings = |first_line: usize, geometry: Geometry| {
             // SAFETY: the mapping holds both rings, began as zeros, and stays beside its views. The
             // two roles take opposite ends.
@@ -62,7 +62,8 @@ impl LargeRings {
             if role == Role::Client { (first, second) } else { (second, first) }
         };
         let (outgoing, incoming) = rings(USAGE_LINES, GEOMETRY);
-        let staging = stages.then(|| rings(USAGE_LINES + 2 * GEOMETRY.lines(), staging::GEOMETRY));
+        let staging =
+            has_staging.then(|| rings(USAGE_LINES + 2 * GEOMETRY.lines(), staging::GEOMETRY));
         let large = Box::new(Self {
             spare_producer: Producer::new(outgoing),
             spare_consumer: Consumer::new(incoming),
@@ -119,7 +120,7 @@ impl LargeRings {
         }
     }
 
-    /// Follows the peer's producer, after the pair's consumer has stopped at something.
+    /// Follows the peer's producer, if what has stopped the pair's consumer is a marker.
     pub(super) fn follow_marker(&mut self, pair: &mut Pair) -> Result<(), Corrupt> {
         if !pair.consumer.take_marker() {
             return Err(Corrupt);

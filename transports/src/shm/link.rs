@@ -12,20 +12,20 @@ use super::peer::Peer;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
-    /// Polled in each pass.
-    Hot,
-    /// Polled, although the peer is asked to ring the doorbell.
-    Cooling,
+    /// Polled for frames in each pass.
+    Polled,
+    /// Still polled, while the peer learns that it must ring the doorbell.
+    Parking,
     /// Looked at only on the doorbell, or by the sweep.
-    Cold,
-    /// Set up, but the core has not heard so yet.
+    Parked,
+    /// Set up, but the core has not taken its `Up` event yet.
     New,
     /// Its `Down` event is queued or taken.
     Down,
     Closed,
 }
 
-/// How a link whose ring is full learns of room. It moves a step down with each housekeeping.
+/// How a link whose ring is full learns of room. Each housekeeping moves it to the next variant.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum RoomWait {
     /// Looked at in each pass.
@@ -36,7 +36,7 @@ pub(super) enum RoomWait {
     Parked,
 }
 
-/// What each frame touches comes first.
+/// The fields that each frame touches come first, so that they share cache lines.
 #[repr(C, align(256))]
 pub(super) struct Link {
     pub(super) state: State,
@@ -76,7 +76,7 @@ impl Link {
         }
     }
 
-    /// Follows each frame that is published.
+    /// Rings the doorbell if the peer asks for that. Call it after publishing a frame.
     #[inline]
     pub(super) fn announce_frame(&mut self) {
         if self.pair.ringer.is_needed() {
@@ -91,7 +91,7 @@ impl Link {
         }
     }
 
-    /// Follows each time that room is freed.
+    /// Wakes a peer that waits for room. Call it after freeing some.
     #[inline]
     pub(super) fn announce_room(&mut self) {
         if self.pair.ringer.announce_room() {
@@ -99,8 +99,8 @@ impl Link {
         }
     }
 
-    /// An awaited frame has come. If the last one got a reply, this one will, and the reply's lines
-    /// can cross while the program works on it.
+    /// Called when a frame ends a spin. If the last such frame got a reply, this one probably will,
+    /// so the reply's cache lines are prefetched while the program works.
     #[inline]
     pub(super) fn prepare_reply(&mut self) {
         let position = self.pair.producer.position();
@@ -109,7 +109,7 @@ impl Link {
         }
     }
 
-    /// Gives the room of the frames taken back to the peer, and says whether there were any.
+    /// Frees the room of the frames that were taken, and says whether there were any.
     #[inline]
     pub(super) fn end_batch(&mut self) -> bool {
         let is_freed = self.pair.consumer.free();
@@ -133,7 +133,7 @@ impl Link {
         }
     }
 
-    /// Short frames would only push the program's data out of the caches on their way round.
+    /// In the large ring, short frames would only push the program's data out of the caches.
     pub(super) fn leave_large_ring_if_slow(&mut self) {
         const SLOW_BYTES: u32 = 64 * 1024;
         if std::mem::take(&mut self.long_bytes) < SLOW_BYTES
@@ -144,7 +144,7 @@ impl Link {
         }
     }
 
-    /// The consumer has stopped at something that is no frame.
+    /// Called when the consumer finds no valid frame: it is a marker to change rings, or damage.
     pub(super) fn follow_marker(&mut self) -> Result<(), Corrupt> {
         self.large.as_mut().ok_or(Corrupt)?.follow_marker(&mut self.pair)?;
         self.announce_room();
@@ -164,11 +164,11 @@ impl Link {
     /// Whether the core can be given its frames.
     #[inline]
     pub(super) fn is_up(&self) -> bool {
-        matches!(self.state, State::Hot | State::Cooling | State::Cold)
+        matches!(self.state, State::Polled | State::Parking | State::Parked)
     }
 }
 
-/// Indexed by the core's numbers, and as long as the highest so far. Other transports' stay vacant.
+/// Indexed by `LinkId`, up to the highest so far. Entries of other transports' links stay vacant.
 pub(super) struct Links {
     open: Vec<Option<Link>>,
     /// Sockets that have sent their hello, and wait for the reply.
@@ -182,7 +182,7 @@ fn entry<T>(table: &mut Vec<Option<T>>, link: LinkId) -> &mut Option<T> {
 }
 
 impl Links {
-    /// The room costs only address space until it is used, and spares a later pass a long copy.
+    /// Spare capacity costs only address space until it is used, and no pass has to reallocate.
     pub(super) fn new(capacity: usize) -> Self {
         Self { open: Vec::with_capacity(capacity), connecting: Vec::new(), count: 0 }
     }

@@ -1,7 +1,8 @@
 //! `shm`: a ring in shared memory for each direction of each pair of workers on one host.
 //!
-//! A Unix socket sets the link up, and then only wakes a sleeper, passes segments and hangs up.
-//! Dropping any of this only closes and unmaps, so a forked child may drop its copy.
+//! A Unix socket sets the link up. After that it only wakes a sleeping peer, passes shareable
+//! segments, and reports a hang-up. Dropping the transport only closes descriptors and unmaps
+//! memory, so a forked child may drop its copy.
 
 #![allow(unsafe_code)]
 
@@ -10,6 +11,7 @@ mod address;
 mod background;
 mod budget;
 mod bulk;
+mod chooser;
 mod connection;
 mod handshake;
 mod large;
@@ -17,7 +19,6 @@ mod link;
 mod pair;
 mod peer;
 mod polling;
-mod route;
 mod segments;
 mod staging;
 #[cfg(test)]
@@ -42,17 +43,16 @@ use self::budget::Budget;
 use self::handshake::Handshake;
 use self::link::{Link, Links};
 use self::pair::MappedDoorbell;
-use self::polling::{CORRUPT, PollSet, resident_list};
+use self::polling::{CORRUPT, PollSet, prefaulted_list};
 use crate::common::{
     Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, TransportKind,
     system,
 };
 use crate::shareable::Allocator;
 
-/// Up to this length, a message that follows its header at once beats a rendezvous, if the ring
-/// holds it.
+/// Up to this length, an eager message is faster than a rendezvous, if the ring holds it.
 const EAGER_BYTES: usize = 128 * 1024;
-/// Above this length, a copy between processes beats asking for frames.
+/// Above this length, a copy between processes is faster than clear-to-send and frames.
 const COPY_FROM_BYTES: usize = 24 * 1024;
 /// More frames than this between two passes are a stream, whose lines are prefetched. For a lone
 /// message, that would cost the receiver a miss when it looks for the next.
@@ -66,10 +66,11 @@ pub(crate) struct Shm {
     links: Links,
     poll_set: PollSet,
     doorbell: MappedDoorbell,
-    /// Links that refused a send, or whose peer has left.
-    waiting: Vec<LinkId>,
+    /// Links that each pass checks: for room after a refused send, for staged reads, or for the
+    /// last frame of a peer that has left.
+    pending: Vec<LinkId>,
     background: Background,
-    /// Whether a link may be waiting, or the background have a job.
+    /// Whether a link may be pending, or a background job be queued.
     has_slow_path_work: bool,
     budget: Budget,
     events: EventQueue,
@@ -78,15 +79,15 @@ pub(crate) struct Shm {
     reported: Option<Incoming>,
     handshake: Handshake,
     epoll: Epoll,
-    /// The last sleep's.
-    epoch: u32,
-    /// The link that the sweep looked at last.
-    swept: usize,
+    /// The number with which the doorbell was last armed.
+    sleep_epoch: u32,
+    /// The link that housekeeping last checked for a missed doorbell.
+    sweep_cursor: usize,
     /// The frames sent since the pass began.
     burst: u32,
     active_until_ns: u64,
     allocator: Allocator,
-    withdrawals_due: bool,
+    has_unsent_withdrawals: bool,
     /// Whether the worker has a transport that reaches other hosts.
     has_network: bool,
     /// The worker is being dropped, so nothing will be allocated from its segments again.
@@ -108,7 +109,8 @@ fn properties(geometry: Geometry) -> Properties {
 }
 
 impl Shm {
-    /// Lets `act` find room for a body of `len` bytes, and sees to what follows if it finds none.
+    /// Lets `act` find room for a body of `len` bytes. A full ring is then checked for room,
+    /// and any other error fails the link.
     fn produce<R>(
         &mut self,
         id: LinkId,
@@ -128,7 +130,7 @@ impl Shm {
                 return Ok(result);
             }
             Err(PushError::Full) if link.refused_len.replace(len as u32).is_some() => {}
-            Err(PushError::Full) => self.wait_on(id),
+            Err(PushError::Full) => self.mark_pending(id),
             Err(PushError::TooLong) => self.fail(id, Error::Invalid("a frame is too long")),
             Err(PushError::Corrupt) => self.fail(id, CORRUPT),
         }
@@ -137,7 +139,7 @@ impl Shm {
 
     fn poll_staging_if_needed(&mut self, link: LinkId) {
         if self.links.get(link).is_some_and(Link::has_staged_work) {
-            self.wait_on(link);
+            self.mark_pending(link);
         }
     }
 }
@@ -203,7 +205,7 @@ impl Member for Shm {
             links: Links::new(settings.links),
             poll_set: PollSet::new(settings.links),
             doorbell,
-            waiting: resident_list(settings.links),
+            pending: prefaulted_list(settings.links),
             background: Background::default(),
             has_slow_path_work: false,
             budget,
@@ -212,12 +214,12 @@ impl Member for Shm {
             reported: None,
             handshake,
             epoll,
-            epoch: u32::MAX - 2,
-            swept: 0,
+            sleep_epoch: u32::MAX - 2,
+            sweep_cursor: 0,
             burst: 0,
             active_until_ns: 0,
             allocator: Allocator::default(),
-            withdrawals_due: false,
+            has_unsent_withdrawals: false,
             has_network,
             is_dropping: false,
             regions: Regions::default(),
@@ -246,10 +248,9 @@ impl Member for Shm {
 }
 
 // SAFETY: slots and bodies lie in a link's mapping, which lasts until `release`, and a body's room
-// is freed only when the next frame is asked for. A copy ends before it returns, or
-// in the `poll` of a link that is not closed. A claim word guards
-// each exposure, and `release` waits for a peer that could still write. An attached region pins its
-// segment.
+// is freed only when the next frame is asked for. A copy ends before it returns, or in the `poll`
+// of a link that is not closed. A claim word guards each exposure, and `release` waits for a peer
+// that could still write. An attached region pins its segment.
 unsafe impl Transport for Shm {
     type Name = Name;
 
@@ -302,7 +303,7 @@ unsafe impl Transport for Shm {
     }
 
     fn release(&mut self, link: LinkId) -> bool {
-        self.free(link)
+        self.release_link(link)
     }
 
     fn reserve(&mut self, id: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
@@ -359,7 +360,8 @@ unsafe impl Transport for Shm {
 
     fn housekeep(&mut self, now_ns: u64) {
         self.acceptor.housekeep(&self.epoll, now_ns);
-        self.cool_and_sweep(now_ns);
+        self.park_idle_rings(now_ns);
+        self.sweep_parked_rings();
         self.park_full_rings();
         self.review_large_rings(now_ns);
         self.reclaim_segments();

@@ -133,7 +133,7 @@ impl Pair {
         unsafe { self.theirs.as_ref() }
     }
 
-    /// Those of the rings, and of the peer's doorbell.
+    /// The mappings of the rings, and of the peer's doorbell.
     pub(super) fn into_mappings(self) -> (Mapping, Mapping) {
         (self.mapping, self.doorbell.0)
     }

@@ -24,11 +24,11 @@ const LARGE_RINGS: u64 = 3;
 const MESSAGES_PER_ROUND: usize = 512;
 
 pub(super) struct Peer {
-    /// This side's.
+    /// This side's role, not the peer's.
     pub(super) role: Role,
     /// Whether the link's large rings would include those for staging, if it can have any.
-    pub(super) large_rings_stage: Option<bool>,
-    /// What a server has made, and this side has yet to map.
+    pub(super) large_has_staging: Option<bool>,
+    /// Large rings that the server has made, and that this client has yet to map.
     pub(super) offered_large_rings: Option<MemoryFile>,
     socket: LocalSocket,
     pidfd: Option<OwnedFd>,
@@ -53,15 +53,15 @@ impl Peer {
         role: Role,
         socket: LocalSocket,
         process: Process,
-        large_rings_stage: Option<bool>,
+        large_has_staging: Option<bool>,
     ) -> Result<Box<Self>, Error> {
         epoll.add(&socket, Watched::Socket(link).token(), Interest::IN).map_err(system)?;
-        // Without a pidfd, the hang-up alone tells of death.
+        // Without a pidfd, only the socket's hang-up shows that the peer has died.
         let token = Watched::Process(link).token();
         let pidfd = process.pidfd.filter(|pidfd| epoll.add(pidfd, token, Interest::IN).is_ok());
         Ok(Box::new(Self {
             role,
-            large_rings_stage,
+            large_has_staging,
             offered_large_rings: None,
             socket,
             pidfd,
@@ -130,7 +130,7 @@ impl Peer {
                 (EXPORT, Some(file)) => self.imported.insert(id, address, &file),
                 (WITHDRAW, _) => self.imported.withdraw(id),
                 (LARGE_RINGS, Some(file)) if self.role == Role::Client => {
-                    let fits = Some(file.size()) == self.large_rings_stage.map(LargeRings::bytes);
+                    let fits = Some(file.size()) == self.large_has_staging.map(LargeRings::bytes);
                     self.offered_large_rings = fits.then_some(file);
                 }
                 _ => {}

@@ -1,7 +1,7 @@
 //! Which rings are polled, and whose turn it is.
 //!
-//! Rings that were active lately are hot, and are polled in each pass. An idle one cools for a
-//! housekeeping period, in which its sender learns to ring the doorbell, and then costs nothing.
+//! A ring that had a frame lately is polled in each pass. An idle one is parked: its sender is
+//! asked to ring the doorbell, and one housekeeping period later the ring is no longer polled.
 
 use spinwire_core::Error;
 use spinwire_core::fifo::{Corrupt, DOORBELL_GROUPS};
@@ -11,21 +11,21 @@ use super::Shm;
 use super::link::{RoomWait, State};
 
 /// With so few links, polling them all costs less than a doorbell adds to a message after a pause.
-const ALWAYS_HOT: usize = 4;
-/// How many links each housekeeping looks at, in case a doorbell was missed.
+const ALWAYS_POLLED_LINKS: usize = 4;
+/// How many links each housekeeping sweeps.
 const SWEEP_LINKS: usize = 16;
 
 /// How long after its last frame the transport counts as active.
 const ACTIVE_NS: u64 = 10_000_000;
 
-/// No reading of the clock.
-const BUSY: u64 = u64::MAX;
+/// In place of a time: the pass took a frame.
+const NOT_IDLE: u64 = u64::MAX;
 
 pub(super) const CORRUPT: Error = Error::Protocol("it has damaged the shared ring");
 
-/// The hot rings, served round-robin. A pass that ends early resumes where it stopped.
+/// The polled rings, served round-robin. A pass that ends early resumes where it stopped.
 pub(super) struct PollSet {
-    hot: Vec<LinkId>,
+    links: Vec<LinkId>,
     cursor: usize,
     /// A copy of the link at the cursor.
     current: LinkId,
@@ -33,17 +33,17 @@ pub(super) struct PollSet {
     left: usize,
     /// The worker's clock in the last pass, if that took no frame.
     idle_at_ns: u64,
-    /// The worker is spinning with nothing to do, so a frame is probably alone and awaited.
-    awaits: bool,
+    /// The worker is spinning with nothing to do, so the next frame is probably awaited, and alone.
+    is_spinning: bool,
     /// This pass has taken such a frame.
-    is_lone: bool,
-    /// The last pass left the doorbell ringing.
+    took_awaited_frame: bool,
+    /// The last pass polled the ring that rang last, and left the doorbell unanswered.
     has_deferred_doorbell: bool,
 }
 
 /// An empty list that can take `capacity` links without an allocation, and the first thousand
 /// without a page fault.
-pub(super) fn resident_list(capacity: usize) -> Vec<LinkId> {
+pub(super) fn prefaulted_list(capacity: usize) -> Vec<LinkId> {
     let mut list = Vec::with_capacity(capacity);
     list.resize(capacity.min(1024), LinkId(u32::MAX));
     std::hint::black_box(&mut list).clear();
@@ -53,44 +53,46 @@ pub(super) fn resident_list(capacity: usize) -> Vec<LinkId> {
 impl PollSet {
     pub(super) fn new(capacity: usize) -> Self {
         Self {
-            hot: resident_list(capacity),
+            links: prefaulted_list(capacity),
             cursor: 0,
             current: LinkId(u32::MAX),
             left: 0,
-            idle_at_ns: BUSY,
-            awaits: false,
-            is_lone: false,
+            idle_at_ns: NOT_IDLE,
+            is_spinning: false,
+            took_awaited_frame: false,
             has_deferred_doorbell: false,
         }
     }
 
     pub(super) fn links(&self) -> &[LinkId] {
-        &self.hot
+        &self.links
     }
 
     #[inline]
     fn move_to(&mut self, cursor: usize) {
-        self.cursor = if cursor < self.hot.len() { cursor } else { 0 };
-        self.current = self.hot.get(self.cursor).copied().unwrap_or(LinkId(u32::MAX));
+        self.cursor = if cursor < self.links.len() { cursor } else { 0 };
+        self.current = self.links.get(self.cursor).copied().unwrap_or(LinkId(u32::MAX));
     }
 
     #[inline]
     fn advance(&mut self) {
         self.left -= 1;
-        if self.hot.len() > 1 {
+        if self.links.len() > 1 {
             self.move_to(self.cursor + 1);
         }
     }
 
     fn insert(&mut self, link: LinkId) {
-        self.hot.push(link);
+        self.links.push(link);
         self.move_to(self.cursor);
     }
 
     fn retain(&mut self, keep: impl FnMut(&LinkId) -> bool) {
-        self.hot.retain(keep);
-        self.left = self.left.min(self.hot.len());
-        self.move_to(self.hot.iter().position(|&link| link == self.current).unwrap_or(self.cursor));
+        self.links.retain(keep);
+        self.left = self.left.min(self.links.len());
+        self.move_to(
+            self.links.iter().position(|&link| link == self.current).unwrap_or(self.cursor),
+        );
     }
 }
 
@@ -100,11 +102,12 @@ impl Shm {
         if self.doorbell.is_rung() | self.has_slow_path_work {
             self.run_slow_path();
         }
-        (self.burst, self.poll_set.is_lone) = (0, false);
-        self.poll_set.left = self.poll_set.hot.len();
+        (self.burst, self.poll_set.took_awaited_frame) = (0, false);
+        self.poll_set.left = self.poll_set.links.len();
         // The clock has a new reading in each pass, unless passes follow each other closely.
-        self.poll_set.awaits = std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
-        if self.poll_set.awaits && self.poll_set.left != 0 {
+        self.poll_set.is_spinning =
+            std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
+        if self.poll_set.is_spinning && self.poll_set.left != 0 {
             // A line that is polled without a pause is taken back while its sender writes it.
             std::hint::spin_loop();
         }
@@ -117,22 +120,22 @@ impl Shm {
             let link = self.links.get_mut(id)?;
             match link.pair.consumer.take() {
                 Ok(Some(frame)) => {
-                    self.poll_set.idle_at_ns = BUSY;
-                    if self.poll_set.awaits {
+                    self.poll_set.idle_at_ns = NOT_IDLE;
+                    if self.poll_set.is_spinning {
                         link.prepare_reply();
                         frame.prefetch();
                         // A look at the next line could cost a miss, so the next pass takes it.
-                        (self.poll_set.left, self.poll_set.is_lone) = (0, true);
+                        (self.poll_set.left, self.poll_set.took_awaited_frame) = (0, true);
                     }
                     let (header, len, body) = (frame.header, frame.len, Some(frame.body));
                     return Some(Arrival { link: id, header, len, body });
                 }
                 Ok(None) => {
                     // A batch of an earlier pass has ended, which must not cost the ring this turn.
-                    if link.end_batch() && self.poll_set.idle_at_ns != BUSY {
+                    if link.end_batch() && self.poll_set.idle_at_ns != NOT_IDLE {
                         self.poll_set.left += 1;
                     }
-                    if self.poll_set.awaits {
+                    if self.poll_set.is_spinning {
                         link.pair.consumer.read_ahead();
                         link.pair.producer.prefetch_while_idle();
                     }
@@ -144,7 +147,8 @@ impl Shm {
         None
     }
 
-    /// It ends the link's turn, so that the frames behind wait in the ring for the program's next receives.
+    /// Takes the frames behind the one just received, and ends the link's turn. So the frames that
+    /// `take` refuses wait in the ring for the program's next receives.
     #[inline]
     pub(super) fn take_burst(
         &mut self,
@@ -152,7 +156,7 @@ impl Shm {
         limit: usize,
         take: impl FnMut(Header, &[u8]) -> bool,
     ) -> usize {
-        if std::mem::take(&mut self.poll_set.is_lone) {
+        if std::mem::take(&mut self.poll_set.took_awaited_frame) {
             return 0;
         }
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_up()) else { return 0 };
@@ -171,7 +175,7 @@ impl Shm {
     fn follow_marker(&mut self, id: LinkId) {
         match self.links.get_mut(id).map(|link| link.follow_marker()) {
             Some(Ok(())) if self.events.is_empty() => self.events.push(LinkEvent::Worked),
-            // Or a peer that sent nothing but markers could make a pass endless.
+            // The turn ends, so that a peer that sends only markers cannot make a pass endless.
             Some(Ok(())) => self.poll_set.advance(),
             _ => self.fail(id, CORRUPT),
         }
@@ -179,8 +183,8 @@ impl Shm {
 
     #[inline(never)]
     fn run_slow_path(&mut self) {
-        // The frame that rang goes first. Silencing the doorbell, and looking through the groups,
-        // take several misses, which can wait for one pass.
+        // The frame that rang goes first. Clearing the doorbell, and looking through its groups,
+        // take several cache misses, which can wait for one pass.
         let may_defer = !std::mem::take(&mut self.poll_set.has_deferred_doorbell);
         if may_defer && self.poll_last_rung() {
             self.poll_set.has_deferred_doorbell = true;
@@ -190,22 +194,22 @@ impl Shm {
         if !self.background.is_idle() {
             self.work_in_background();
         }
-        self.has_slow_path_work = !self.waiting.is_empty() || !self.background.is_idle();
+        self.has_slow_path_work = !self.pending.is_empty() || !self.background.is_idle();
     }
 
-    /// Makes the ring that rang last the next to be polled, if it is cold.
+    /// Makes the ring that rang last the next to be polled, if it is parked.
     fn poll_last_rung(&mut self) -> bool {
         let Some(id) = self.doorbell.last_rung().map(LinkId) else { return false };
-        let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::Cold) else {
+        let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::Parked) else {
             return false;
         };
-        (link.state, link.bulk_bytes) = (State::Cooling, 0);
-        self.poll_set.hot.push(id);
-        self.poll_set.move_to(self.poll_set.hot.len() - 1);
+        (link.state, link.bulk_bytes) = (State::Parking, 0);
+        self.poll_set.links.push(id);
+        self.poll_set.move_to(self.poll_set.links.len() - 1);
         true
     }
 
-    /// Looks at the links whose group of the doorbell has rung, and at those that wait.
+    /// Looks at the links whose group of the doorbell has rung, and at the pending ones.
     fn check_unpolled_links(&mut self) {
         if self.doorbell.is_rung() {
             let mut groups = 0u64;
@@ -217,24 +221,25 @@ impl Shm {
             }
         }
         let mut index = 0;
-        while let Some(&id) = self.waiting.get(index) {
-            if self.still_waits(id) {
+        while let Some(&id) = self.pending.get(index) {
+            if self.serve_pending(id) {
                 index += 1;
             } else {
-                self.waiting.swap_remove(index);
+                self.pending.swap_remove(index);
             }
         }
     }
 
-    /// Watches a link in each pass: for room, for staged reads, or for the last frame of a peer that has left.
-    pub(super) fn wait_on(&mut self, id: LinkId) {
-        if !self.waiting.contains(&id) {
-            self.waiting.push(id);
+    /// Has each pass check a link, until `serve_pending` says that nothing is left to wait for.
+    pub(super) fn mark_pending(&mut self, id: LinkId) {
+        if !self.pending.contains(&id) {
+            self.pending.push(id);
             self.has_slow_path_work = true;
         }
     }
 
-    fn still_waits(&mut self, id: LinkId) -> bool {
+    /// Advances a link's staged reads and checks its peer. Says whether it is still pending.
+    fn serve_pending(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id).filter(|link| link.is_live()) else { return false };
         let events = &mut self.events;
         match link.advance_staging(|token| {
@@ -247,10 +252,12 @@ impl Shm {
                 return false;
             }
         }
-        link.has_staged_work() | self.waits_for_peer(id)
+        link.has_staged_work() | self.check_peer(id)
     }
 
-    fn waits_for_peer(&mut self, id: LinkId) -> bool {
+    /// Reports new room, or a peer that has left once its ring is drained. Says whether either is
+    /// still awaited.
+    fn check_peer(&mut self, id: LinkId) -> bool {
         let Some(link) = self.links.get_mut(id) else { return false };
         if link.peer.is_gone {
             if !link.pair.consumer.is_empty() {
@@ -285,7 +292,7 @@ impl Shm {
 
     pub(super) fn start_polling(&mut self, id: LinkId) {
         if let Some(link) = self.links.get_mut(id).filter(|link| link.state == State::New) {
-            link.state = State::Hot;
+            link.state = State::Polled;
             self.poll_set.insert(id);
         }
     }
@@ -293,21 +300,21 @@ impl Shm {
     pub(super) fn stop_polling(&mut self, id: LinkId, state: State) {
         if let Some(link) = self.links.get_mut(id) {
             link.state = state;
-            self.poll_set.retain(|&hot| hot != id);
+            self.poll_set.retain(|&polled| polled != id);
         }
     }
 
-    /// Polls a link again if a frame has come to its cold ring, or its full ring has room.
+    /// Polls a link again if a frame has come to its parked ring, or its full ring has room.
     fn check_unpolled(&mut self, id: LinkId) {
         self.resume_polling_if_active(id);
         if self.links.get(id).is_some_and(|it| it.room_wait == RoomWait::Parked && it.is_live()) {
-            self.waits_for_peer(id);
+            self.check_peer(id);
         }
     }
 
     /// Stops polling for room in the rings that stay full, so that a stopped peer costs nothing.
     pub(super) fn park_full_rings(&mut self) {
-        self.waiting.retain(|&id| {
+        self.pending.retain(|&id| {
             let Some(link) = self.links.get_mut(id) else { return false };
             if link.refused_len.is_none() || link.peer.is_gone || link.has_staged_work() {
                 return true;
@@ -324,20 +331,20 @@ impl Shm {
     fn resume_polling_if_active(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(id) else { return };
         let consumer = &link.pair.consumer;
-        if matches!(link.state, State::Cooling | State::Cold)
+        if matches!(link.state, State::Parking | State::Parked)
             && (consumer.position() != link.seen_position || !consumer.is_empty())
         {
             link.pair.own().attention.set_cold(false);
-            if std::mem::replace(&mut link.state, State::Hot) == State::Cold {
+            if std::mem::replace(&mut link.state, State::Polled) == State::Parked {
                 link.bulk_bytes = 0;
                 self.poll_set.insert(id);
             }
         }
     }
 
-    /// Moves each idle ring one step toward cold, and sweeps a few cold ones.
-    pub(super) fn cool_and_sweep(&mut self, now_ns: u64) {
-        let may_cool = self.links.count() > ALWAYS_HOT;
+    /// Moves each idle ring one step toward `Parked`.
+    pub(super) fn park_idle_rings(&mut self, now_ns: u64) {
+        let may_park = self.links.count() > ALWAYS_POLLED_LINKS;
         self.poll_set.retain(|&id| {
             let Some(link) = self.links.get_mut(id) else { return false };
             let position = link.pair.consumer.position();
@@ -345,43 +352,47 @@ impl Shm {
             if moved {
                 self.active_until_ns = now_ns.saturating_add(ACTIVE_NS);
             }
-            let idle = may_cool && !moved && link.pair.consumer.is_empty();
+            let idle = may_park && !moved && link.pair.consumer.is_empty();
             let state = match link.state {
-                _ if !idle => State::Hot,
-                State::Hot => State::Cooling,
-                _ => State::Cold,
+                _ if !idle => State::Polled,
+                State::Polled => State::Parking,
+                _ => State::Parked,
             };
             if std::mem::replace(&mut link.state, state) != state {
-                link.pair.own().attention.set_cold(state != State::Hot);
+                link.pair.own().attention.set_cold(state != State::Polled);
             }
-            if state == State::Cold {
+            if state == State::Parked {
                 link.end_batch();
             }
-            state != State::Cold
+            state != State::Parked
         });
+    }
+
+    /// Checks a few links in turn, in case a doorbell was missed.
+    pub(super) fn sweep_parked_rings(&mut self) {
         if self.links.count() != 0 {
             for _ in 0..SWEEP_LINKS.min(self.links.bound()) {
-                self.swept = (self.swept + 1) % self.links.bound();
-                self.check_unpolled(LinkId(self.swept as u32));
+                self.sweep_cursor = (self.sweep_cursor + 1) % self.links.bound();
+                self.check_unpolled(LinkId(self.sweep_cursor as u32));
             }
         }
     }
 
     /// Whether it is safe to sleep. The doorbell stays armed either way.
     pub(super) fn prepare_sleep(&mut self) -> bool {
-        for link in self.waiting.iter().filter_map(|&id| self.links.get(id)) {
+        for link in self.pending.iter().filter_map(|&id| self.links.get(id)) {
             link.pair.own().attention.set_wants_room(true);
         }
         // A pass that ran out of budget may have left a sender waiting for room.
-        for &id in &self.poll_set.hot {
+        for &id in &self.poll_set.links {
             if let Some(link) = self.links.get_mut(id) {
                 link.end_batch();
             }
         }
-        self.epoch = self.doorbell.arm(self.epoch);
+        self.sleep_epoch = self.doorbell.arm(self.sleep_epoch);
         self.check_unpolled_links();
         let is_empty = |&id| self.links.get(id).is_none_or(|link| link.pair.consumer.is_empty());
-        self.poll_set.hot.iter().all(is_empty)
+        self.poll_set.links.iter().all(is_empty)
             && self.background.is_idle()
             && self.events.is_empty()
             && self.acceptor.incoming.is_empty()

@@ -1,6 +1,6 @@
 //! The shareable segments that are known on one link: ours that the peer has, and the peer's.
 //!
-//! A segment is passed once, and stays mapped until its owner frees it. Mapping one is dear, so
+//! A segment is passed once, and stays mapped until its owner frees it. Mapping one is slow, so
 //! none is evicted for another. Memory in a segment that the peer lacks is copied some other way.
 
 #![allow(unsafe_code)]

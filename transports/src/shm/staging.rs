@@ -14,7 +14,7 @@ use spinwire_core::fifo::{Consumer, Corrupt, Frame, Geometry, Producer, PushErro
 use spinwire_core::transport::{Header, Token, Window};
 use spinwire_linux::monotonic_ns;
 
-use super::route::{Chooser, Route};
+use super::chooser::{Chooser, CopyMethod};
 use super::uncached::copy_past_caches;
 use crate::common::Exposures;
 
@@ -36,8 +36,8 @@ pub(super) const GEOMETRY: Geometry = match Geometry::new(1 << 20, PIECE_BYTES) 
     Err(_) => unreachable!(),
 };
 
-/// One of this side's reads. Its request has no body: the header is the window's key, the address,
-/// and the length above the serial number. A piece's header is that number and its position.
+/// One of this side's reads. Its request has no body, and the header's words are the window's key,
+/// the address, and `len << 32 | serial`. A piece's header is the serial number and its address.
 pub(super) struct Read {
     pub(super) window: Window,
     /// Where in the window the rest starts, and where it goes.
@@ -63,11 +63,11 @@ pub(super) struct Staging {
     next_serial: u32,
     /// When a piece last came, or the oldest read was issued.
     last_piece_ns: u64,
-    /// Up to when the cost of the reads is recorded.
-    counted_ns: u64,
-    /// Since there was last no read.
+    /// The time up to which the chooser knows the cost of the reads.
+    recorded_until_ns: u64,
+    /// The longest read since the queue of reads was last empty.
     longest_read_bytes: u64,
-    is_huge: bool,
+    bypasses_caches: bool,
     pub(super) chooser: Chooser,
 }
 
@@ -80,9 +80,9 @@ impl Staging {
             peer_reads: Deque::new(),
             next_serial: u32::MAX - 8,
             last_piece_ns: 0,
-            counted_ns: 0,
+            recorded_until_ns: 0,
             longest_read_bytes: 0,
-            is_huge: false,
+            bypasses_caches: false,
             chooser: Chooser::new(),
         }
     }
@@ -103,21 +103,21 @@ impl Staging {
         ]
     }
 
-    /// The route for the next message.
-    pub(super) fn next_route(&mut self) -> Route {
+    /// The method for the next message.
+    pub(super) fn next_method(&mut self) -> CopyMethod {
         self.chooser.review();
-        self.chooser.route()
+        self.chooser.method()
     }
 
-    /// The route for a read. The rest of a message that is being staged is staged too.
-    pub(super) fn route_for(&mut self, window: &Window) -> Route {
+    /// The method for a read. The rest of a message that is being staged is staged too.
+    pub(super) fn method_for(&mut self, window: &Window) -> CopyMethod {
         match self.reads.back() {
-            Some(last) if last.window == *window => Route::Staged,
-            _ => self.next_route(),
+            Some(last) if last.window == *window => CopyMethod::Staged,
+            _ => self.next_method(),
         }
     }
 
-    /// Asks the peer for a range, unless there is no room to.
+    /// Asks the peer to stage a range. `false` if there is no room for the request.
     ///
     /// # Safety
     ///
@@ -138,18 +138,18 @@ impl Staging {
         }
         if self.reads.is_empty() {
             self.last_piece_ns = monotonic_ns();
-            (self.counted_ns, self.longest_read_bytes) = (self.last_piece_ns, 0);
+            (self.recorded_until_ns, self.longest_read_bytes) = (self.last_piece_ns, 0);
         }
         self.longest_read_bytes = self.longest_read_bytes.max(len as u64);
         self.next_serial = serial.wrapping_add(1);
-        self.is_huge = offset >= UNCACHED_FROM_BYTES;
+        self.bypasses_caches = offset >= UNCACHED_FROM_BYTES;
         self.chooser.start(len);
         self.reads
             .push_back(Read { window: *window, offset, rest: destination, serial, token })
             .is_ok()
     }
 
-    /// One pass's worth of both sides' reads.
+    /// Copies the pieces that have come, and stages a few for the peer.
     pub(super) fn advance(
         &mut self,
         exposures: &Exposures,
@@ -164,7 +164,7 @@ impl Staging {
         }
         self.consumer.free();
         if bytes != 0 {
-            self.last_piece_ns = self.count(bytes);
+            self.last_piece_ns = self.record_cost(bytes);
         }
         self.serve(exposures)
     }
@@ -181,15 +181,16 @@ impl Staging {
     /// Ends the oldest read, whose rest was copied some other way.
     pub(super) fn finish_oldest(&mut self) -> Option<Token> {
         let read = self.reads.pop_front()?;
-        self.count(read.rest.len());
+        self.record_cost(read.rest.len());
         Some(read.token)
     }
 
     /// Records the time since the last call as the cost of `bytes`, and returns the present time.
-    fn count(&mut self, bytes: usize) -> u64 {
+    fn record_cost(&mut self, bytes: usize) -> u64 {
         let now_ns = monotonic_ns();
-        let elapsed_ns = now_ns.saturating_sub(std::mem::replace(&mut self.counted_ns, now_ns));
-        self.chooser.record(Route::Staged, elapsed_ns, bytes);
+        let elapsed_ns =
+            now_ns.saturating_sub(std::mem::replace(&mut self.recorded_until_ns, now_ns));
+        self.chooser.record(CopyMethod::Staged, elapsed_ns, bytes);
         now_ns
     }
 
@@ -206,7 +207,7 @@ impl Staging {
         unsafe {
             let from = slice::from_raw_parts(piece.body.as_ptr(), piece.len);
             let to = slice::from_raw_parts_mut(start.as_ptr(), piece.len);
-            if self.is_huge {
+            if self.bypasses_caches {
                 copy_past_caches(from, to)
             } else {
                 copy_in_parts(from, to)
@@ -223,7 +224,7 @@ impl Staging {
     }
 
     fn queue_request(&mut self, Header([key, address, word]): Header) {
-        // The peer has no more reads than this queue holds, so it has given the oldest up.
+        // The peer has no more reads than this queue holds, so it has abandoned the oldest.
         if self.peer_reads.is_full() {
             self.peer_reads.pop_front();
         }

@@ -1,4 +1,4 @@
-//! Links between two ends in one thread, driven by hand, so that each race can be staged.
+//! Links between two ends in one thread, driven by hand, so that each race can be provoked.
 
 use std::slice;
 use std::time::{Duration, Instant};
@@ -120,11 +120,11 @@ fn link_goes_down_only_after_the_frames_that_reached_it() {
 }
 
 #[test]
-fn cold_ring_is_heard_in_the_next_pass() {
+fn parked_ring_is_read_in_the_next_pass() {
     let (mut client, mut server) = connected(65);
     (0..3).for_each(|_| server.step());
     for link in [LinkId(64), LinkId(3)] {
-        assert_eq!(server.shm.links.get(link).unwrap().state, State::Cold);
+        assert_eq!(server.shm.links.get(link).unwrap().state, State::Parked);
         client.send(link, b"ring").unwrap();
         server.pass();
         assert_eq!(server.frames.pop(), Some((link, b"ring".to_vec())));
@@ -132,11 +132,11 @@ fn cold_ring_is_heard_in_the_next_pass() {
 }
 
 #[test]
-fn full_ring_is_not_polled_and_its_room_is_heard_in_the_next_pass() {
+fn full_ring_is_not_polled_and_its_room_is_noticed_in_the_next_pass() {
     let (mut client, mut server) = connected(1);
     while client.send(LINK, b"fill").is_ok() {}
     (0..2).for_each(|_| client.step());
-    assert_eq!((&client.shm.waiting[..], &client.events[..]), (&[][..], &[][..]));
+    assert_eq!((&client.shm.pending[..], &client.events[..]), (&[][..], &[][..]));
     server.step_until(|server| server.shm.links.get(LINK).unwrap().pair.consumer.is_empty());
     client.pass();
     assert_eq!(client.events, [LinkEvent::Writable(LINK)]);
@@ -179,7 +179,7 @@ fn client_of_version_1_is_sent_to_the_network_or_told_the_version() {
 }
 
 #[test]
-fn ring_that_rang_first_is_heard_although_another_rang_after_it() {
+fn ring_that_rang_first_is_read_although_another_rang_after_it() {
     let (mut client, mut server) = connected(8);
     (0..3).for_each(|_| server.step());
     for link in [2, 5] {
@@ -314,7 +314,7 @@ fn sleeper_is_woken_by_a_frame_and_by_room_and_by_nothing_else() {
 }
 
 #[test]
-fn silent_and_babbling_callers_are_dropped_and_do_not_keep_others_out() {
+fn clients_with_no_hello_or_a_bad_one_are_dropped_and_do_not_keep_others_out() {
     let mut server = End::new();
     let silent: Vec<LocalSocket> =
         (0..50).map(|_| address::connect(&server.target).unwrap()).collect();
@@ -327,7 +327,7 @@ fn silent_and_babbling_callers_are_dropped_and_do_not_keep_others_out() {
 }
 
 #[test]
-fn connection_that_the_core_turns_away_is_to_be_tried_again() {
+fn connection_that_the_core_refuses_is_to_be_tried_again() {
     let (mut client, mut server) = (End::new(), End::new());
     client.shm.connect(LINK, &server.target, 0).unwrap();
     server.shm.serve_descriptor(0);

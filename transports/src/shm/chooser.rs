@@ -2,25 +2,25 @@
 //!
 //! Two processors that share a cache pass data through a ring faster than the kernel copies it.
 //! Two that do not are about twice as fast by the kernel. A virtual machine hides which is the
-//! case, and changes it, so the faster route is used and the other is tried now and then.
+//! case, and changes it, so the faster method is used and the other is tried now and then.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Route {
+pub(super) enum CopyMethod {
     Staged,
     Kernel,
 }
 
 /// One measurement covers this much.
 const SAMPLE_BYTES: u64 = 2 << 20;
-/// A trial renews both of a route's measurements.
+/// A trial renews both of a method's measurements.
 const TRIAL_BYTES: u64 = 2 * SAMPLE_BYTES;
-/// The faster route carries this many times as much as each trial of the slower one, and more while
-/// it stays the faster.
+/// The faster method carries this many times as much as each trial of the slower one, and more
+/// while it stays the faster.
 const FIRST_SPACING: u64 = 16;
 const MAX_SPACING: u64 = 64;
 
-/// A route's last two measurements, in nanoseconds for each MiB. The lower counts, so that one
-/// interruption changes nothing; a route that has not been measured looks free.
+/// A method's last two measurements, in nanoseconds for each MiB. The lower counts, so that one
+/// interruption changes nothing; a method that has not been measured looks free.
 #[derive(Default)]
 struct Cost {
     recent: [u64; 2],
@@ -36,9 +36,9 @@ impl Cost {
 
 pub(super) struct Chooser {
     costs: [Cost; 2],
-    faster: Route,
+    faster: CopyMethod,
     on_trial: bool,
-    /// What has been started since the present trial, or the time between trials, began.
+    /// The bytes started in the present phase: a trial, or the time between two.
     started_bytes: u64,
     quota_bytes: u64,
     spacing: u64,
@@ -48,7 +48,7 @@ impl Chooser {
     pub(super) fn new() -> Self {
         Self {
             costs: Default::default(),
-            faster: Route::Staged,
+            faster: CopyMethod::Staged,
             on_trial: false,
             started_bytes: 0,
             quota_bytes: FIRST_SPACING * TRIAL_BYTES,
@@ -56,11 +56,11 @@ impl Chooser {
         }
     }
 
-    /// The route for the next message.
-    pub(super) fn route(&self) -> Route {
+    /// The method for the next message.
+    pub(super) fn method(&self) -> CopyMethod {
         match (self.faster, self.on_trial) {
-            (Route::Staged, false) | (Route::Kernel, true) => Route::Staged,
-            (Route::Kernel, false) | (Route::Staged, true) => Route::Kernel,
+            (CopyMethod::Staged, false) | (CopyMethod::Kernel, true) => CopyMethod::Staged,
+            (CopyMethod::Kernel, false) | (CopyMethod::Staged, true) => CopyMethod::Kernel,
         }
     }
 
@@ -83,8 +83,8 @@ impl Chooser {
         }
     }
 
-    pub(super) fn record(&mut self, route: Route, elapsed_ns: u64, bytes: usize) {
-        let cost = &mut self.costs[route as usize];
+    pub(super) fn record(&mut self, method: CopyMethod, elapsed_ns: u64, bytes: usize) {
+        let cost = &mut self.costs[method as usize];
         cost.elapsed_ns += elapsed_ns;
         cost.bytes += bytes as u64;
         if cost.bytes < SAMPLE_BYTES {
@@ -93,7 +93,7 @@ impl Chooser {
         let latest = cost.elapsed_ns.saturating_mul(1 << 20) / cost.bytes;
         *cost = Cost { recent: [cost.recent[1], latest], elapsed_ns: 0, bytes: 0 };
         let [staged, kernel] = self.costs.each_ref().map(Cost::lowest);
-        let faster = if staged <= kernel { Route::Staged } else { Route::Kernel };
+        let faster = if staged <= kernel { CopyMethod::Staged } else { CopyMethod::Kernel };
         if faster != self.faster {
             *self = Self { costs: std::mem::take(&mut self.costs), faster, ..Self::new() };
         }
@@ -108,16 +108,16 @@ mod tests {
     fn staged_of(chooser: &mut Chooser, count: usize, costs_ns: [u64; 2]) -> usize {
         let send = |_: &usize| {
             chooser.review();
-            let route = chooser.route();
+            let method = chooser.method();
             chooser.start(1 << 20);
-            chooser.record(route, costs_ns[route as usize], 1 << 20);
-            route == Route::Staged
+            chooser.record(method, costs_ns[method as usize], 1 << 20);
+            method == CopyMethod::Staged
         };
         (0..count).filter(send).count()
     }
 
     #[test]
-    fn faster_route_carries_nearly_everything_and_a_change_is_noticed() {
+    fn faster_method_carries_nearly_everything_and_a_change_is_noticed() {
         let mut chooser = Chooser::new();
         assert!(staged_of(&mut chooser, 2000, [45_000, 60_000]) > 1900);
         assert!(staged_of(&mut chooser, 2000, [150_000, 80_000]) < 100);
@@ -125,10 +125,10 @@ mod tests {
     }
 
     #[test]
-    fn one_interruption_does_not_change_the_route() {
+    fn one_interruption_does_not_change_the_method() {
         let mut chooser = Chooser::new();
         staged_of(&mut chooser, 100, [45_000, 60_000]);
-        chooser.record(Route::Staged, 10_000_000, 2 << 20);
-        assert_eq!(chooser.faster, Route::Staged);
+        chooser.record(CopyMethod::Staged, 10_000_000, 2 << 20);
+        assert_eq!(chooser.faster, CopyMethod::Staged);
     }
 }
