@@ -29,14 +29,14 @@ fn move_on(input: &mut Input, writer: &mut HeapWriter) {
         writer.publish(40, 0);
     }
     // SAFETY: it holds the copy, and is kept.
-    unsafe { writer.writer.move_to(fresh.ring, copied) };
+    unsafe { writer.writer.move_to(&fresh.ring, copied) };
     writer.memory = fresh;
 }
 
 fn follow(subscriber: &mut Subscriber, writer: &HeapWriter) {
     if subscriber.reader.stop() == Some(Stop::Moved) {
         // SAFETY: the ring is kept, and the writer honours the cursor in it too.
-        unsafe { subscriber.reader.move_to(writer.memory.ring) };
+        unsafe { subscriber.reader.move_to(&writer.memory.ring) };
         subscriber.memory = Rc::clone(&writer.memory);
     }
 }
@@ -127,7 +127,7 @@ fn corrupted(input: &mut Input, mut writer: HeapWriter) {
                 std::hint::black_box(data.iter().max());
             }
         });
-        let ring = writer.memory.ring;
+        let ring = &writer.memory.ring;
         std::hint::black_box((subscriber.reader.stop(), ring.next_sequence()));
     }
 }

@@ -115,10 +115,10 @@ impl<W: Word> Drop for Batch<'_, W> {
 impl<W: Word> Reader<W> {
     /// # Safety
     ///
-    /// `cursor` and `scratch` outlive the reader, and only it uses `scratch`. If it is reliable, the
+    /// The ring's memory, `cursor` and `scratch` outlive the reader, and only it uses `scratch`. If it is reliable, the
     /// writer overwrites nothing from the cursor on until [`Cursor::evict`] allows it.
     pub unsafe fn new(
-        ring: Ring<W>,
+        ring: &Ring<W>,
         cursor: NonNull<Cursor<W>>,
         place: Place,
         mode: Mode,
@@ -126,7 +126,7 @@ impl<W: Word> Reader<W> {
         scratch: NonNull<[u64]>,
     ) -> Self {
         let place = Place { position: place.position & !(LINE_BYTES - 1), ..place };
-        let (copied, missed_from) = (None, None);
+        let (ring, copied, missed_from) = (ring.alias(), None, None);
         Self { ring, cursor, place, mode, filter, is_corrupt: false, copied, missed_from, scratch }
     }
 
@@ -135,8 +135,8 @@ impl<W: Word> Reader<W> {
     /// # Safety
     ///
     /// The promise made to [`new`](Self::new) holds for that ring too.
-    pub unsafe fn move_to(&mut self, ring: Ring<W>) {
-        self.ring = ring;
+    pub unsafe fn move_to(&mut self, ring: &Ring<W>) {
+        self.ring = ring.alias();
     }
 
     #[inline(always)]
@@ -185,7 +185,7 @@ impl<W: Word> Reader<W> {
 
     #[inline(always)]
     fn lend(&mut self, limit: usize, mut visit: impl FnMut(Item<'_>)) -> usize {
-        let (ring, filter, place) = (self.ring, self.filter, self.place);
+        let (ring, filter, place) = (self.ring.alias(), self.filter, self.place);
         if ring.mark(place.position) != place.sequence {
             return 0;
         }
@@ -291,7 +291,7 @@ impl<W: Word> Reader<W> {
     #[inline]
     fn fetch(&mut self, budget: &mut u32) -> Option<Header> {
         while *budget > 0 {
-            let (ring, Place { position, sequence }) = (self.ring, self.place);
+            let (ring, Place { position, sequence }) = (self.ring.alias(), self.place);
             let is_marked = ring.mark(position) == sequence;
             let header = ring.header(position, sequence);
             let next = header.next(position, ring.capacity()).filter(|_| is_marked);
@@ -350,7 +350,7 @@ impl<W: Word> Reader<W> {
 
     /// Goes to the newest message that is wanted, or else to the newest.
     fn skip_to_newest(&mut self) {
-        let (ring, newest) = (self.ring, self.ring.newest());
+        let (ring, newest) = (self.ring.alias(), self.ring.newest());
         let (mut position, mut target) = (self.place.position.max(ring.tail()), newest);
         let mut budget = ring.capacity() / LINE_BYTES;
         while self.filter.mask != 0 && position <= newest && budget > 0 {

@@ -122,13 +122,8 @@ pub struct Ring<W = AtomicU64> {
     mask: u64,
 }
 
-impl<W> Clone for Ring<W> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<W> Copy for Ring<W> {}
+// A copy could outlive the memory, for which only the maker of this view has vouched.
+static_assertions::assert_not_impl_any!(Ring: Clone);
 
 // SAFETY: it stands for shared references to words, which are `Sync`.
 unsafe impl<W: Word> Send for Ring<W> {}
@@ -169,13 +164,19 @@ impl<W: Word> Ring<W> {
     /// # Safety
     ///
     /// `capacity` has passed [`Ring::check_capacity`], and `words` has an eighth as many. Both parts
-    /// began as zeros, and stay readable while any copy of the result is used.
+    /// began as zeros, and stay readable while the result is used.
     pub unsafe fn from_parts(
         control: NonNull<Control<W>>,
         words: NonNull<W>,
         capacity: usize,
     ) -> Self {
         Self { control, words, mask: capacity as u64 - 1 }
+    }
+
+    /// A second view, for a writer or a reader whose maker has vouched for the memory.
+    #[inline(always)]
+    pub(super) fn alias(&self) -> Self {
+        Self { ..*self }
     }
 
     /// The bytes that hold records.

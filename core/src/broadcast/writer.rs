@@ -40,9 +40,9 @@ impl<W: Word> Writer<W> {
     ///
     /// # Safety
     ///
-    /// The ring is empty and writable, and has no other writer.
-    pub unsafe fn new(ring: Ring<W>, sequence: u64) -> Self {
-        Self { ring, head: Place { position: 0, sequence }, limit: 0 }
+    /// The ring is empty and writable, and has no other writer. Its memory outlives this one.
+    pub unsafe fn new(ring: &Ring<W>, sequence: u64) -> Self {
+        Self { ring: ring.alias(), head: Place { position: 0, sequence }, limit: 0 }
     }
 
     /// The ring.
@@ -71,7 +71,7 @@ impl<W: Word> Writer<W> {
         len: usize,
         may_release: impl FnOnce(u64) -> bool,
     ) -> Result<(), Error> {
-        let (ring, position) = (self.ring, self.head.position);
+        let (ring, position) = (self.ring.alias(), self.head.position);
         if len > ring.max_message_bytes() {
             return Err(Error::TooLong { limit: ring.max_message_bytes() });
         }
@@ -142,7 +142,7 @@ impl<W: Word> Writer<W> {
 
     #[inline(always)]
     fn append(&mut self, header: Header, bytes: u64, next_sequence: u64) {
-        let (ring, position) = (self.ring, self.head.position);
+        let (ring, position) = (self.ring.alias(), self.head.position);
         ring.write_header(position, position + bytes, header);
         ring.control().newest.0.store(position, Release);
         self.head = Place { position: position + bytes, sequence: next_sequence };
@@ -204,24 +204,23 @@ impl Writer {
     ///
     /// # Safety
     ///
-    /// `fresh` is writable and has the same capacity. It holds what [`History::copy_to`] put there,
+    /// `fresh` is writable, has the same capacity, and outlives the writer. It holds what [`History::copy_to`] put there,
     /// which returned `copied`, and nobody reads it before the present ring has moved.
-    pub unsafe fn move_to(&mut self, fresh: Ring, copied: u64) {
-        let old = self.ring;
+    pub unsafe fn move_to(&mut self, fresh: &Ring, copied: u64) {
         // SAFETY: the caller's promise.
-        let end = unsafe { self.history().copy_to(&fresh, copied) };
+        let end = unsafe { self.history().copy_to(fresh, copied) };
         if end != self.head.position {
             let header = Header { sequence: self.head.sequence, len: PADDING, tag: 0 };
             fresh.write_header(end, self.head.position, header);
         }
         fresh.clear_mark(self.head.position);
-        let (from, to) = (old.control(), fresh.control());
+        let (from, to) = (self.ring.control(), fresh.control());
         let words = [(&from.tail, &to.tail), (&from.newest.0, &to.newest.0)];
         for (from, to) in words.into_iter().chain(from.checkpoints.iter().zip(&to.checkpoints)) {
             to.store(from.load(Relaxed), Relaxed);
         }
         // Release: pairs with `Ring::has_moved`, after which readers turn to the copy.
         from.state.store(MOVED, Release);
-        self.ring = fresh;
+        self.ring = fresh.alias();
     }
 }

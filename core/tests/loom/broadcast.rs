@@ -69,7 +69,7 @@ fn ring(count: usize) -> (Arc<Memory>, Writer<Wide>) {
     });
     memory.cursor.advance(Place::FIRST);
     // SAFETY: the ring is new.
-    let mut writer = unsafe { Writer::new(memory.ring(), 1) };
+    let mut writer = unsafe { Writer::new(&memory.ring(), 1) };
     for len in [8].into_iter().chain([LEN].repeat(count)) {
         assert!(publish(&mut writer, len, |_| true));
     }
@@ -100,7 +100,7 @@ fn reading<R: 'static>(
         // SAFETY: all three outlive the reader.
         let mut reader = unsafe {
             Reader::new(
-                memory.ring(),
+                &memory.ring(),
                 cursor,
                 Place::FIRST,
                 mode,

@@ -88,7 +88,7 @@ pub(super) struct MappedRing {
 impl MappedRing {
     fn new(mapping: Mapping) -> Result<Self, Error> {
         // SAFETY: a mapping starts on a page, and lasts as long as this value, which only lends the
-        // ring. The users in this module that copy it keep the value too.
+        // ring.
         let ring = unsafe { Ring::in_memory(mapping.bytes()) }.map_err(|_| WRONG_MEMORY)?;
         Ok(Self { ring, _mapping: mapping })
     }
@@ -144,8 +144,8 @@ pub(super) fn create_ring(
     first_sequence: u64,
 ) -> Result<(Appender, RingOwner), Error> {
     let ring = OwnRing::create(capacity)?;
-    // SAFETY: the ring is new.
-    let writer = unsafe { Writer::new(*ring.ring, first_sequence) };
+    // SAFETY: the ring is new, and the appender keeps it.
+    let writer = unsafe { Writer::new(&ring.ring, first_sequence) };
     let owner = RingOwner { ring: Arc::clone(&ring), successor: None, predecessor: None };
     Ok((Appender { writer, ring }, owner))
 }
@@ -191,7 +191,7 @@ impl Appender {
         assert!(Arc::ptr_eq(&self.ring, &owner.ring));
         if let Some((fresh, copied)) = owner.successor.take() {
             // SAFETY: `prepare_successor` has filled it, and it is kept from here on.
-            unsafe { self.writer.move_to(*fresh.ring, copied) };
+            unsafe { self.writer.move_to(&fresh.ring, copied) };
             self.ring = Arc::clone(&fresh);
             owner.predecessor = Some(std::mem::replace(&mut owner.ring, fresh));
         }
@@ -259,7 +259,7 @@ impl OwnedReader {
         let cursor = NonNull::from(&**source.cursor);
         // SAFETY: the three mappings last as long as the reader. The writer is trusted to keep to
         // the cursor, as a peer on `shm` is trusted with the frames that it has sent.
-        let reader = unsafe { Reader::new(**source.ring, cursor, start, mode, filter, words) };
+        let reader = unsafe { Reader::new(&source.ring, cursor, start, mode, filter, words) };
         Ok(Self { reader, source, _scratch: scratch })
     }
 
@@ -270,7 +270,7 @@ impl OwnedReader {
 
     pub fn move_to(&mut self, ring: Arc<MappedRing>) {
         // SAFETY: as in `new`.
-        unsafe { self.reader.move_to(**ring) };
+        unsafe { self.reader.move_to(&ring) };
         self.source.ring = ring;
     }
 }

@@ -53,7 +53,7 @@ impl HeapWriter {
     pub fn new(capacity: usize, sequence: u64) -> Self {
         let memory = HeapRing::new(capacity);
         // SAFETY: the ring is new.
-        Self { writer: unsafe { Writer::new(memory.ring, sequence) }, memory }
+        Self { writer: unsafe { Writer::new(&memory.ring, sequence) }, memory }
     }
 
     /// Publishes `len` bytes, unless that would overwrite what is at `gate` or later.
@@ -90,7 +90,7 @@ pub struct Subscriber {
 impl Subscriber {
     /// The caller keeps the writer from the cursor of a reliable one.
     pub fn new(memory: &Rc<HeapRing>, start: Place, mode: Mode, filter: Filter) -> Self {
-        let (cursor, ring) = (Rc::new(Cursor::default()), memory.ring);
+        let (cursor, ring) = (Rc::new(Cursor::default()), &memory.ring);
         let mut scratch = vec![0; ring.max_message_bytes() / 8];
         cursor.advance(start);
         let words = NonNull::slice_from_raw_parts(
