@@ -163,8 +163,8 @@ impl<S: Storage> Consumer<S> {
             cold_path();
             let _ = self.wrap(WRAP);
         }
-        let start = self.next.offset;
-        let (mut offset, end, mut count) = (start, start + self.budget.max(1) as usize, 0);
+        let (start, budget) = (self.next.offset, self.budget.max(1));
+        let (mut offset, end, mut count) = (start, start + budget as usize, 0);
         while count < limit
             && offset < end
             && let Some((frame, bytes)) = self.frame(offset, self.mark(offset))
@@ -174,7 +174,7 @@ impl<S: Storage> Consumer<S> {
             (offset, count) = (offset + bytes, count + 1);
         }
         if count != 0 {
-            self.budget -= (offset - start) as i32 + count as i32 * FRAME_COST;
+            self.budget = budget - ((offset - start) as i32 + count as i32 * FRAME_COST);
             self.next.offset = offset;
             self.publish_limit();
         }

@@ -146,3 +146,19 @@ fn garbage_from_the_other_side_is_an_error() {
         assert_eq!(ring.producer.reserve(1), Err(PushError::Corrupt));
     }
 }
+
+/// A program that sends and never makes progress reads its grants by bursts alone.
+#[test]
+#[cfg_attr(miri, ignore = "too slow")]
+fn bursts_that_never_begin_a_batch_do_not_overflow_its_budget() {
+    let len = LONGEST_BODY_BYTES;
+    let geometry = Geometry::new(2 * Geometry::smallest_bytes(len), len).unwrap();
+    let mut memory = vec![Line::ZERO; geometry.lines()];
+    let (mut producer, mut consumer) = ring(&mut memory, geometry).unwrap();
+    for _ in 0..2 * (i32::MAX as usize / len) {
+        producer.reserve(len).unwrap();
+        // SAFETY: as much was just reserved.
+        unsafe { producer.commit(Header::default(), len) };
+        assert_eq!(consumer.take_burst(1, |_, _| true), 1);
+    }
+}
