@@ -6,14 +6,12 @@ use std::ffi::CStr;
 use std::os::fd::AsFd;
 use std::ptr;
 
-use rustix::fs::{self, FallocateFlags, MemfdFlags};
+use rustix::fs::{self, FallocateFlags};
 use rustix::io::Errno;
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::param::page_size;
 
-use crate::mapping::check_available;
-use crate::memory_file::FIXED_SIZE;
-use crate::{Error, Mapping, MemoryFile, Result, Shortage, above_stdio};
+use crate::{Error, Mapping, MemoryFile, Result, Shortage};
 
 /// The pages that one step allocates, or only maps, or gives back.
 const ALLOCATED_PAGES: usize = 4;
@@ -51,7 +49,9 @@ impl GradualMapping {
     /// Does a few microseconds of the work.
     pub fn step(&mut self) -> Result<()> {
         match (&self.file, &self.mapping) {
-            (None, _) => self.file = Some(sparse_file(self.label.unwrap_or_default(), self.len)?),
+            (None, _) => {
+                self.file = Some(MemoryFile::sparse(self.label.unwrap_or_default(), self.len)?)
+            }
             (Some(file), None) => self.mapping = Some(map_absent(file)?),
             (Some(file), Some(mapping)) => {
                 let pages = if self.label.is_some() { ALLOCATED_PAGES } else { MAPPED_PAGES };
@@ -70,22 +70,6 @@ impl GradualMapping {
     pub fn into_parts(self) -> Option<(MemoryFile, Mapping)> {
         self.file.zip(self.mapping)
     }
-}
-
-fn sparse_file(label: &CStr, len: usize) -> Result<MemoryFile> {
-    // Passing this limit would raise SIGXFSZ.
-    if Shortage::FileSize.limit().is_some_and(|limit| len as u64 > limit) {
-        return Err(Error::shortage(len, Shortage::FileSize));
-    }
-    check_available(len)?;
-    let create = || {
-        let flags = MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING;
-        let descriptor = above_stdio(fs::memfd_create(label, flags)?)?;
-        fs::ftruncate(&descriptor, len as u64)?;
-        fs::fcntl_add_seals(&descriptor, FIXED_SIZE)?;
-        MemoryFile::adopt(descriptor).ok_or(Errno::INVAL)
-    };
-    create().map_err(Error::during("create shared memory"))
 }
 
 /// After `mlockall`, `mmap` would make every page present at once, unless none can be accessed.

@@ -16,8 +16,7 @@ pub struct MemoryFile {
     len: usize,
 }
 
-pub(crate) const FIXED_SIZE: SealFlags =
-    SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
+const FIXED_SIZE: SealFlags = SealFlags::SHRINK.union(SealFlags::GROW).union(SealFlags::SEAL);
 const LARGEST_PIECE_BYTES: u64 = 2 << 20;
 const SMALLEST_PIECE_BYTES: u64 = 4096;
 
@@ -40,15 +39,27 @@ impl MemoryFile {
         Ok(self)
     }
 
-    fn unsealed(label: &CStr, len: usize) -> Result<Self> {
+    /// Like [`create`](Self::create), but no page is allocated yet.
+    pub(crate) fn sparse(label: &CStr, len: usize) -> Result<Self> {
+        let descriptor = Self::empty(label, len)?;
+        fs::ftruncate(&descriptor, len as u64).map_err(Error::during("create shared memory"))?;
+        Self { descriptor, len }.seal(FIXED_SIZE)
+    }
+
+    /// An empty file, if the limits let it grow to `len` bytes.
+    fn empty(label: &CStr, len: usize) -> Result<OwnedFd> {
         // Passing this limit would raise SIGXFSZ.
         if Shortage::FileSize.limit().is_some_and(|limit| len as u64 > limit) {
             return Err(Error::shortage(len, Shortage::FileSize));
         }
         check_available(len)?;
-        let descriptor = fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
+        fs::memfd_create(label, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)
             .and_then(above_stdio)
-            .map_err(Error::during("create shared memory"))?;
+            .map_err(Error::during("create shared memory"))
+    }
+
+    fn unsealed(label: &CStr, len: usize) -> Result<Self> {
+        let descriptor = Self::empty(label, len)?;
         let allocate = |at, len| fs::fallocate(&descriptor, FallocateFlags::empty(), at, len);
         match in_pieces(len as u64, allocate) {
             Err(Errno::NOSPC | Errno::NOMEM | Errno::FBIG) => {

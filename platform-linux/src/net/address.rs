@@ -56,8 +56,13 @@ pub fn interface_addresses() -> Result<Vec<InterfaceAddress>> {
 
 /// Whether there is such an interface, up or down.
 pub fn has_interface(name: &str) -> bool {
+    interface_index(name).is_some()
+}
+
+pub(super) fn interface_index(name: &str) -> Option<u32> {
+    let name = CString::new(name).ok()?;
     // SAFETY: the name ends with a zero.
-    CString::new(name).is_ok_and(|name| unsafe { libc::if_nametoindex(name.as_ptr()) } != 0)
+    Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
 }
 
 /// Whether `ip` leads to this host now, as a wildcard does too. It needs no netlink, and sends

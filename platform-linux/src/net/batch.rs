@@ -36,7 +36,7 @@ struct Messages {
     len: usize,
 }
 
-// SAFETY: the pointers lead into the value itself, and are set afresh before each use.
+// SAFETY: the pointers lead into the value itself, and only the kernel follows them.
 unsafe impl Send for Messages {}
 
 impl Messages {
@@ -150,7 +150,10 @@ impl ReceiveBatch {
             // SAFETY: the kernel has filled in this message, and an address of either family fits.
             let (metadata, remote) = unsafe {
                 let address = ptr::from_ref(&self.messages.addresses[index]);
-                (Metadata::of(&header.msg_hdr), decode(address.cast()))
+                (
+                    Metadata::of(header.msg_hdr, &self.messages.controls[index]),
+                    decode(address.cast()),
+                )
             };
             let (start, len) = (index * RECEIVED_BYTES, header.msg_len as usize);
             (self.rest, self.next_message) = (start..start + len, index + 1);

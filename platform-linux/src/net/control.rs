@@ -80,8 +80,8 @@ impl Control {
 impl Metadata {
     /// # Safety
     ///
-    /// The kernel has just filled in `message`, whose control buffer is still in place.
-    pub unsafe fn of(message: &libc::msghdr) -> Self {
+    /// The kernel has filled in `message`, to which `control` was offered.
+    pub unsafe fn of(mut message: libc::msghdr, control: &Control) -> Self {
         /// A message's data, unless it was cut short.
         unsafe fn data<T>(header: *const libc::cmsghdr) -> Option<T> {
             // SAFETY: the caller passes a header that the kernel wrote, with its length.
@@ -90,10 +90,12 @@ impl Metadata {
                 is_whole.then(|| ptr::read_unaligned(libc::CMSG_DATA(header).cast()))
             }
         }
+        // The pointer that was offered came from a borrow that has ended.
+        message.msg_control = control.0.as_ptr().cast_mut().cast();
         let mut found = Self::default();
         // SAFETY: the caller's promise. Each kind of message holds the type that is read from it.
         unsafe {
-            let mut header = libc::CMSG_FIRSTHDR(message);
+            let mut header = libc::CMSG_FIRSTHDR(&message);
             while !header.is_null() {
                 match ((*header).cmsg_level, (*header).cmsg_type) {
                     (IPPROTO_IP, IP_PKTINFO) => {
@@ -113,7 +115,7 @@ impl Metadata {
                     }
                     _ => {}
                 }
-                header = libc::CMSG_NXTHDR(message, header);
+                header = libc::CMSG_NXTHDR(&message, header);
             }
         }
         found

@@ -48,11 +48,11 @@ fn bind(socket: impl AsFd, address: SocketAddr, action: &'static str) -> Result<
 }
 
 /// Sets an option that rustix does not know.
-fn set_option(
+fn set_option<T: Copy>(
     socket: BorrowedFd<'_>,
     level: libc::c_int,
     option: libc::c_int,
-    value: libc::c_int,
+    value: T,
 ) -> rustix::io::Result<()> {
     let (place, len) = ((&raw const value).cast(), size_of_val(&value) as libc::socklen_t);
     // SAFETY: the pointer and the length describe `value`.

@@ -1,16 +1,14 @@
 //! Sending to a multicast group, and receiving from one.
 
-#![allow(unsafe_code)]
-
-use std::ffi::CString;
 use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 
 use rustix::io::Errno;
 use rustix::net::{self, SocketType, sockopt};
 
+use super::address::interface_index;
 use super::{UdpSocket, interface_addresses, set_option};
-use crate::{Error, Result, last_errno};
+use crate::{Error, Result};
 
 /// The index of the interface whose address this host uses towards `peer`. Nothing is sent.
 pub fn interface_towards(peer: SocketAddr) -> Result<u32> {
@@ -21,10 +19,7 @@ pub fn interface_towards(peer: SocketAddr) -> Result<u32> {
     let source: SocketAddr = source.map_err(&failed)?;
     let found = interface_addresses()?.into_iter().find(|it| it.address == source.ip());
     // An alias, such as `eth0:1`, has its interface's index.
-    let name = found.and_then(|it| CString::new(it.name.split(':').next()?).ok());
-    // SAFETY: the name ends with a zero.
-    let index = name.map_or(0, |name| unsafe { libc::if_nametoindex(name.as_ptr()) });
-    if index == 0 { Err(failed(Errno::NODEV)) } else { Ok(index) }
+    found.and_then(|it| interface_index(it.name.split(':').next()?)).ok_or(failed(Errno::NODEV))
 }
 
 impl UdpSocket {
@@ -60,30 +55,19 @@ impl UdpSocket {
     /// A socket whose datagrams to groups of the family of `group` leave by one interface.
     pub fn for_group(group: SocketAddr, interface: u32, hops: u8) -> Result<Self> {
         let socket = Self::unbound(group, false)?;
-        let set = |level, option, value| set_option(socket.as_fd(), level, option, value);
+        let set = |level, option, value: i32| set_option(socket.as_fd(), level, option, value);
         let configure = || {
             if group.is_ipv6() {
                 set(libc::IPPROTO_IPV6, libc::IPV6_MULTICAST_HOPS, hops.into())?;
                 return set(libc::IPPROTO_IPV6, libc::IPV6_MULTICAST_IF, interface as i32);
             }
             set(libc::IPPROTO_IP, libc::IP_MULTICAST_TTL, hops.into())?;
-            choose_ipv4_interface(&socket, interface)
+            // `rustix` takes the interface only by an address of its family.
+            let (any, imr_ifindex) = (libc::in_addr { s_addr: 0 }, interface as i32);
+            let request = libc::ip_mreqn { imr_multiaddr: any, imr_address: any, imr_ifindex };
+            set_option(socket.as_fd(), libc::IPPROTO_IP, libc::IP_MULTICAST_IF, request)
         };
         configure().map_err(Error::during("configure multicast"))?;
         Ok(socket)
     }
-}
-
-/// Through `libc`, because `rustix` takes the interface only by an address of its family.
-fn choose_ipv4_interface(socket: &UdpSocket, interface: u32) -> rustix::io::Result<()> {
-    let any = libc::in_addr { s_addr: 0 };
-    let request =
-        libc::ip_mreqn { imr_multiaddr: any, imr_address: any, imr_ifindex: interface as i32 };
-    let (place, len) = ((&raw const request).cast(), size_of_val(&request) as libc::socklen_t);
-    // SAFETY: the pointer and the length describe `request`.
-    let status = unsafe {
-        let socket = socket.as_fd().as_raw_fd();
-        libc::setsockopt(socket, libc::IPPROTO_IP, libc::IP_MULTICAST_IF, place, len)
-    };
-    if status == 0 { Ok(()) } else { Err(last_errno()) }
 }

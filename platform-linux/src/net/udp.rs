@@ -62,7 +62,7 @@ impl UdpSocket {
     /// A socket of the family of `address`.
     pub(super) fn unbound(address: SocketAddr, reports_local: bool) -> Result<Self> {
         let socket = super::open(address, SocketType::DGRAM)?;
-        let set = |level, option, value| set_option(socket.as_fd(), level, option, value);
+        let set = |level, option, value: i32| set_option(socket.as_fd(), level, option, value);
         let configure = || {
             sockopt::set_socket_recv_buffer_size(&socket, BUFFER_BYTES)?;
             sockopt::set_socket_send_buffer_size(&socket, BUFFER_BYTES)?;
@@ -166,7 +166,7 @@ impl UdpSocket {
             (message.msg_iov, message.msg_iovlen) = (&mut vector, 1);
             control.offer(&mut message);
             let len = libc::recvmsg(self.socket.as_raw_fd(), &mut message, libc::MSG_ERRQUEUE);
-            (usize::try_from(len).ok()?, Metadata::of(&message))
+            (usize::try_from(len).ok()?, Metadata::of(message, &control))
         };
         Some(match metadata.errno.filter(|_| len == start.len()).map(|errno| errno as i32) {
             Some(libc::ECONNREFUSED) => Bounce::PortClosed,
