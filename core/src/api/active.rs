@@ -1,20 +1,12 @@
 //! Active messages: sends, and what a handler can do with one.
 
-use core::hint::cold_path;
-
 use crate::{
     progress::Context,
-    state::{data::Data, requests::Delivery},
     transport::Transport,
-    types::{Active, Buffer, Completion, Endpoint, Error, Handle, Message, MessageHeader, Posted},
-    types::{Refused, Request, Resource, SendOptions, Stored},
+    types::{
+        Active, Buffer, Endpoint, Error, Message, Posted, Refused, Resource, SendOptions, Stored,
+    },
 };
-
-/// A send that was accepted. It is smaller than [`Posted`].
-enum Sent {
-    Now(Buffer),
-    Later(Request),
-}
 
 impl<T: Transport> Context<T> {
     /// Copies an active message out now, or has no effect. It is never queued.
@@ -126,59 +118,5 @@ impl<T: Transport> Context<T> {
         self.endpoints.get_mut(peer)?.set_paused(false);
         self.endpoints.queue_for_handler(peer.index());
         Ok(())
-    }
-
-    /// The owned form of a send, active or tagged.
-    #[inline(always)]
-    pub(super) fn send_buffer(
-        &mut self,
-        peer: Endpoint,
-        message: MessageHeader,
-        options: SendOptions,
-        mut buffer: Buffer,
-    ) -> Result<Posted, Refused> {
-        let header = message.frame_header(None);
-        if options.synchronous || !self.send_at_once(peer, header, &buffer, options.more) {
-            cold_path();
-            buffer = match self.send_with_request(peer, message, options, buffer.into())? {
-                Sent::Now(buffer) => buffer,
-                Sent::Later(request) => return Ok(Posted::Pending(request)),
-            };
-        }
-        // Made in this one place, it stays in registers.
-        Ok(Posted::Done(Completion::immediate(peer, buffer.len(), buffer)))
-    }
-
-    #[inline(never)]
-    fn send_with_request(
-        &mut self,
-        peer: Endpoint,
-        message: MessageHeader,
-        options: SendOptions,
-        data: Data,
-    ) -> Result<Sent, Refused> {
-        let handle = self.post_send(peer, message, options, data, Delivery::Caller)?;
-        match self.posted(handle) {
-            Posted::Pending(request) => Ok(Sent::Later(request)),
-            Posted::Done(Completion { status: Ok(()), buffer, .. }) => Ok(Sent::Now(buffer)),
-            Posted::Done(Completion { status: Err(error), buffer, .. }) => {
-                Err(Refused { error, buffer })
-            }
-        }
-    }
-
-    /// A send that takes a request.
-    pub(super) fn post_send(
-        &mut self,
-        peer: Endpoint,
-        message: MessageHeader,
-        options: SendOptions,
-        data: Data,
-        delivery: Delivery,
-    ) -> Result<Handle, Refused> {
-        let sendable = self.endpoints.get(peer).and_then(|entry| entry.check_sendable());
-        let reserved = sendable.and_then(|()| self.reserve_requests(Some(peer), 1));
-        let ((), data) = data.unless_refused(reserved)?;
-        Ok(self.start_send(peer, message, options, data, delivery))
     }
 }

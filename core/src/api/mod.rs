@@ -9,6 +9,7 @@ mod regions;
 mod requests;
 mod rma;
 pub(crate) mod scope;
+mod send;
 mod stored;
 mod tagged;
 pub(crate) mod worker;

@@ -21,7 +21,20 @@ impl<T: Transport> Context<T> {
         self.cancel_request(request.index())
     }
 
-    /// Makes it the receive of this message.
+    /// Describes the tagged message that a receive has matched, whose data may still be on its way.
+    /// It means nothing for any other kind of request.
+    ///
+    /// ```
+    #[doc = connected!()]
+    /// let receiving = worker.recv_tagged(Match::ANY, Buffer::zeroed(8))?.request().unwrap();
+    /// assert_eq!(worker.matched(receiving)?, None);
+    /// let sending = worker.send_tagged(peer, Tag::new(7).synchronous(), Buffer::zeroed(4))?;
+    /// worker.wait_for(&mut Hold, sending, patience)?.checked()?;
+    /// let envelope = worker.matched(receiving)?.unwrap();
+    /// assert_eq!((envelope.source, envelope.tag, envelope.len), (peer, 7, 4));
+    /// assert!(Match::tag(7).from(peer).accepts(peer, 7) && !Match::tag(8).accepts(peer, 7));
+    /// # Ok::<(), spinwire::Error>(())
+    /// ```
     pub fn matched(&self, receive: Request) -> Result<Option<Envelope>, Error> {
         Ok(self.requests.get(receive)?.envelope())
     }
@@ -47,7 +60,8 @@ impl<T: Transport> Context<T> {
         self.reserve_requests(Some(peer), 1)
     }
 
-    /// Hands a request that has just been started to the program.
+    /// What the program gets for a request that has just been started: its completion if it has one
+    /// already, or else its handle.
     #[inline(always)]
     pub(super) fn posted(&mut self, handle: Handle) -> Posted {
         match self.requests.take_or_publish(handle.index()) {

@@ -19,12 +19,13 @@ impl<T: Transport> Context<T> {
     /// Drops a reference to a request, and with the last one ends it.
     pub(super) fn release_request(&mut self, request: RequestId) {
         if self.requests[request].release() {
-            self.finish(request);
+            self.finish_request(request);
         }
     }
 
-    /// Gives back what an active request held, and completes it.
-    fn finish(&mut self, request: RequestId) {
+    /// Revokes what an active request has exposed, sends `Done` if its peer awaits that, and
+    /// completes it.
+    fn finish_request(&mut self, request: RequestId) {
         let endpoint = self.requests[request].endpoint();
         if endpoint != NONE {
             let (mut connection, parts) = self.split(endpoint, Senders::OPERATIONS);
@@ -41,13 +42,13 @@ impl<T: Transport> Context<T> {
                 operation.end(&mut Initiator::new(&mut connection, parts.protocols), entry);
             }
             if let Some(record) = self.states[request].record() {
-                self.answer(record, Ok(0));
+                self.end_message(record, Ok(0));
             }
         }
         self.complete(request);
     }
 
-    /// Hands a request's completion to whoever gets it.
+    /// Marks a request complete, and queues its completion if that is for the handler.
     #[inline]
     pub(super) fn complete(&mut self, request: RequestId) {
         self.requests.unlink(request);
@@ -66,7 +67,7 @@ impl<T: Transport> Context<T> {
             let endpoint = entry.endpoint();
             entry.note(Err(Error::Cancelled));
             self.dequeue(request);
-            self.finish(request);
+            self.finish_request(request);
             self.settle(endpoint);
         } else {
             return Err(Error::TooLate);

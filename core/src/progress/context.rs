@@ -120,7 +120,8 @@ impl<T: Transport> Context<T, [(); 0]> {
 }
 
 impl<T: Transport> Context<T> {
-    /// Takes the worker apart for a protocol that works on `endpoint`, and sends in `sender`'s turn.
+    /// Borrows the parts of the worker separately, for a protocol that works on `endpoint`.
+    /// `sender` is the kind of traffic as which its frames take turns on the link.
     #[inline]
     pub(super) fn split(
         &mut self,

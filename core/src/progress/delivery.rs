@@ -192,7 +192,7 @@ impl<T: Transport> Context<T> {
         self.active.begin(Origin::Store(stored));
         let HeldMessage { cx, room, .. } = &mut HeldMessage { cx: self, stored, room };
         let data = (!held.is_rendezvous()).then(|| cx.store.assemble(record, room.as_mut_bytes()));
-        cx.call_with_message(source, held.message(), data, held.len(), handler);
+        cx.call_with_message(source, held.message, data, held.len, handler);
     }
 
     fn ask_for_verdict(&mut self, endpoint: Endpoint, handler: &mut (impl Handler<T> + ?Sized)) {

@@ -1,4 +1,5 @@
-//! Takes a message that needs a record to its receive, to the handler's queue or to the unexpected ones.
+//! Messages that cannot be delivered straight from their frame. Each takes a record in the store,
+//! and goes to its receive, to the handler's queue or to the unexpected queue.
 
 use super::Context;
 use crate::{
@@ -56,14 +57,14 @@ impl<T: Transport> Context<T> {
     ) -> Result<(), Error> {
         let record = self.admit(endpoint, announcement)?;
         if let DataPath::Rendezvous(_) = announcement.data {
-            self.place(record);
+            self.match_or_store(record);
             return Ok(());
         }
         let entry = &self.endpoints[endpoint];
         let receive = tag::take_receive(&mut self.receives, entry, announcement.message);
         if let Some(receive) = receive {
             self.store.set_content(record, Content::Nothing);
-            self.bind(receive, record);
+            self.begin_receive(receive, record);
             self.states[receive] = RequestState::EagerReceive(record);
         }
         let incoming = Incoming { record, receive };
@@ -104,20 +105,21 @@ impl<T: Transport> Context<T> {
     fn end_eager(&mut self, Incoming { record, receive }: Incoming) {
         match receive {
             Some(receive) => self.release_request(receive),
-            None => self.place(record),
+            None => self.match_or_store(record),
         }
     }
 
-    /// Finds a place for a whole message or a rendezvous request.
-    fn place(&mut self, record: RecordId) {
+    /// Gives a whole message or a rendezvous request to the receive that matches it. Without one it
+    /// waits in the store: for the handler if it is active, and as unexpected if it is tagged.
+    fn match_or_store(&mut self, record: RecordId) {
         let (message, entry) =
-            (self.store[record].message(), &mut self.endpoints[self.store[record].endpoint()]);
+            (self.store[record].message, &mut self.endpoints[self.store[record].endpoint]);
         if !entry.is_receiving() {
             self.decline(record);
         } else if message.active.is_some() {
             self.store.push_held(record, entry);
         } else if let Some(receive) = tag::take_receive(&mut self.receives, entry, message) {
-            self.receive_record(receive, record);
+            self.receive_stored(receive, record);
         } else {
             self.store.push_unexpected(record);
         }
@@ -142,43 +144,46 @@ impl<T: Transport> Context<T> {
         delivery: Delivery,
     ) -> Handle {
         let (handle, endpoint) =
-            (self.requests.open(None, data, delivery), self.store[record].endpoint());
+            (self.requests.open(None, data, delivery), self.store[record].endpoint);
         self.store.take(record, &mut self.endpoints[endpoint]);
-        let has_reply = self.store[record].reply_to().is_some();
-        self.receive_record(handle.index(), record);
+        let has_reply = self.store[record].reply_to.is_some();
+        self.receive_stored(handle.index(), record);
         if has_reply || self.endpoints[endpoint].next_control().is_some() {
             self.settle(endpoint);
         }
         handle
     }
 
-    /// Gives a receive the message of a record that is in use.
-    fn receive_record(&mut self, receive: RequestId, record: RecordId) {
+    /// Gives a receive the message in `record`, which waits in no queue. Stored data is copied now,
+    /// and a rendezvous request is taken up.
+    fn receive_stored(&mut self, receive: RequestId, record: RecordId) {
         let (stored, request) = (&self.store[record], &mut self.requests[receive]);
-        let entry = &self.endpoints[stored.endpoint()];
-        request.matched(entry.handle(), stored.message(), stored.len());
-        match (stored.content(), entry.state()) {
+        let entry = &self.endpoints[stored.endpoint];
+        request.matched(entry.handle(), stored.message, stored.len);
+        match (stored.content, entry.state()) {
             (Content::Rendezvous(_), State::Ended(error)) => request.note(Err(error)),
-            (&Content::Rendezvous(window), _) => {
+            (Content::Rendezvous(window), _) => {
                 return self.start_rendezvous(receive, record, window);
             }
             _ => self.store.read(record, |offset, part| request.receive(offset, part)),
         }
         self.complete(receive);
-        self.answer(record, Ok(0));
+        self.end_message(record, Ok(0));
     }
 
-    /// Ties a receive to a message whose data is still to come.
-    fn bind(&mut self, receive: RequestId, record: RecordId) {
+    /// Makes a receive active, for a message whose data is still to come.
+    fn begin_receive(&mut self, receive: RequestId, record: RecordId) {
         let stored = &self.store[record];
-        let request = self.requests.activate(receive, stored.len());
-        request.matched(self.endpoints[stored.endpoint()].handle(), stored.message(), stored.len());
+        let request = self.requests.activate(receive, stored.len);
+        request.matched(self.endpoints[stored.endpoint].handle(), stored.message, stored.len);
         self.requests.link(receive, RequestList::Other);
     }
 
+    /// Begins to get the data of a rendezvous. `window` is where the sender has exposed it, if it
+    /// has.
     fn start_rendezvous(&mut self, receive: RequestId, record: RecordId, window: Option<Window>) {
-        self.bind(receive, record);
-        let (endpoint, sender) = (self.store[record].endpoint(), self.store[record].reply_to());
+        self.begin_receive(receive, record);
+        let (endpoint, sender) = (self.store[record].endpoint, self.store[record].reply_to);
         let is_stream = self.queues.first(endpoint, SendQueue::Copies).is_some();
         let (mut connection, parts) = self.split(endpoint, Senders::CONTROL);
         let (link, request) =
@@ -200,7 +205,7 @@ impl<T: Transport> Context<T> {
         } else if queue == SendQueue::Copies {
             self.enqueue_and_wake(receive, queue);
         } else {
-            self.attempt(receive, queue);
+            self.step_or_enqueue(receive, queue);
             self.transport.push();
         }
     }

@@ -25,7 +25,7 @@ use crate::{
 pub(super) const TURNS: u32 = 64;
 const EXHAUSTED: Error = Error::Exhausted(Resource::Request);
 
-/// What a dispatch has come to so far.
+/// The work that a dispatch has done, and whether a full transport has stopped it.
 #[derive(Default)]
 pub(super) struct Dispatch {
     pub work: usize,
@@ -85,7 +85,7 @@ impl<T: Transport> Context<T> {
         Ok(())
     }
 
-    /// Takes a request that was reserved, and hands it to a protocol.
+    /// Takes a request that was reserved, and makes it active with a protocol's first state.
     pub(super) fn open_request(
         &mut self,
         endpoint: Option<Endpoint>,
@@ -206,7 +206,7 @@ impl<T: Transport> Context<T> {
         self.requests[request].set_epoch(self.protocols[endpoint as usize].flushes.epoch());
         self.requests.link(request, RequestList::Outstanding);
         if self.endpoints[endpoint].is_clear() {
-            self.attempt(request, SendQueue::Operations);
+            self.step_or_enqueue(request, SendQueue::Operations);
             if !more {
                 self.transport.push();
             }
@@ -221,7 +221,7 @@ impl<T: Transport> Context<T> {
 /// Stepping.
 impl<T: Transport> Context<T> {
     /// Takes a request's steps until one cannot be taken, and queues it for the rest.
-    pub(super) fn attempt(&mut self, request: RequestId, queue: SendQueue) {
+    pub(super) fn step_or_enqueue(&mut self, request: RequestId, queue: SendQueue) {
         for _ in 0..TURNS {
             let (outcome, copied) = self.step(request, queue);
             match Dispatch::default().answer(outcome) {
@@ -250,6 +250,7 @@ impl<T: Transport> Context<T> {
         self.queues.remove(&mut self.requests, entry, request)
     }
 
+    /// Gives queued requests one step each turn, up to the budget of a pass.
     pub(super) fn dispatch_requests(&mut self) -> usize {
         let (mut dispatch, mut budget) = (Dispatch::default(), self.queues.begin_requests(TURNS));
         while let Some(turn) = self.queues.next_request(&mut budget) {
@@ -296,7 +297,8 @@ impl<T: Transport> Context<T> {
         (outcome, connection.copied)
     }
 
-    /// Drops the reference that a request's own steps had.
+    /// A request has taken its last step, so the reference for its steps is dropped. It may still
+    /// have others, such as the one for a reply.
     fn end_steps(&mut self, request: RequestId) {
         let endpoint = self.requests[request].endpoint();
         match &mut self.states[request] {

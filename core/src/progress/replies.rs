@@ -23,15 +23,15 @@ use crate::{
 impl<T: Transport> Context<T> {
     #[inline]
     pub(super) fn free_record(&mut self, record: RecordId) {
-        let entry = &mut self.endpoints[self.store[record].endpoint()];
+        let entry = &mut self.endpoints[self.store[record].endpoint];
         self.store.free(record, entry, &mut self.regions);
     }
 
-    /// Ends a message that is in use, and tells its sender how, if that waits to hear.
+    /// Ends a message that waits in no queue. If its sender awaits `Done`, that carries `outcome`.
     #[inline]
-    pub(super) fn answer(&mut self, record: RecordId, outcome: Result<u64, Error>) {
+    pub(super) fn end_message(&mut self, record: RecordId, outcome: Result<u64, Error>) {
         let stored = &self.store[record];
-        if stored.reply_to().is_some() && self.endpoints[stored.endpoint()].is_open() {
+        if stored.reply_to.is_some() && self.endpoints[stored.endpoint].is_open() {
             self.reply(record, Content::Done(outcome));
         } else {
             self.free_record(record);
@@ -40,13 +40,13 @@ impl<T: Transport> Context<T> {
 
     /// Ends a message that nobody will receive.
     pub(super) fn decline(&mut self, record: RecordId) {
-        self.store.take(record, &mut self.endpoints[self.store[record].endpoint()]);
-        self.answer(record, Err(Error::Declined));
+        self.store.take(record, &mut self.endpoints[self.store[record].endpoint]);
+        self.end_message(record, Err(Error::Declined));
     }
 
     /// Like [`decline`](Self::decline), outside the work on a frame or a request.
     pub(crate) fn discard_record(&mut self, record: RecordId) {
-        let endpoint = self.store[record].endpoint();
+        let endpoint = self.store[record].endpoint;
         self.decline(record);
         self.settle(endpoint);
     }
@@ -64,7 +64,7 @@ impl<T: Transport> Context<T> {
 
     /// Sends a reply now if it overtakes none, so that the peer need not wait for our next pass.
     pub(super) fn reply(&mut self, record: RecordId, content: Content) {
-        let endpoint = self.store[record].endpoint();
+        let endpoint = self.store[record].endpoint;
         self.store.set_content(record, content);
         if !self.queues.has_replies(endpoint) {
             let outcome = self.step_reply(endpoint, record);

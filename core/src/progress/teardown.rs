@@ -36,7 +36,7 @@ impl<T: Transport> Context<T> {
     pub(super) fn begin_close(&mut self, endpoint: EndpointId, request: RequestId) {
         self.protocols[endpoint as usize].close = Some(Close::new(request));
         self.endpoints[endpoint].begin_close();
-        self.decline_all(endpoint, |record| record.place() != Place::InUse);
+        self.decline_all(endpoint, |record| record.place != Place::InUse);
         self.settle(endpoint);
     }
 
@@ -133,7 +133,7 @@ impl<T: Transport> Context<T> {
         while let Some(reply) = self.queues.pop_reply(&mut self.store, endpoint) {
             self.free_record(reply);
         }
-        self.decline_all(endpoint, |record| match record.place() {
+        self.decline_all(endpoint, |record| match record.place {
             Place::Kept => false,
             Place::Unexpected | Place::Held => record.is_rendezvous(),
             Place::InUse => true,

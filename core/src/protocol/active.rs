@@ -86,7 +86,7 @@ impl ActiveMessages {
         record: RecordId,
         limits: &Limits,
     ) -> Result<&[u8], Error> {
-        if store[record].len() > limits.lent_bytes {
+        if store[record].len > limits.lent_bytes {
             Err(Error::TooLong { limit: limits.lent_bytes })
         } else if store[record].is_rendezvous() {
             Err(Error::Invalid("the data is still with its sender (fetch it)"))

@@ -29,7 +29,8 @@ pub(crate) enum DataPath {
     Rendezvous(Option<Window>),
 }
 
-/// Checks that a peer may send this message now, counts it, and takes a record at its expense.
+/// Checks that a peer may send this message now, counts it, and takes a record, which is charged to
+/// the peer's credit.
 #[inline]
 pub(crate) fn admit(
     endpoint: &mut EndpointEntry,

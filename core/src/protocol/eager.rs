@@ -95,12 +95,12 @@ impl Incoming {
     /// Takes the next part of the data, into the receive or else the store. Says if it was the last.
     #[inline]
     pub fn append(self, store: &mut Store, requests: &mut Requests, part: &[u8]) -> bool {
-        let offset = store[self.record].arrived();
+        let offset = store[self.record].arrived;
         store.append(self.record, part);
         if let Some(receive) = self.receive {
             requests[receive].receive(offset, part);
         }
-        offset + part.len() == store[self.record].len()
+        offset + part.len() == store[self.record].len
     }
 }
 
@@ -123,7 +123,7 @@ impl Assembly {
         fragment: &[u8],
     ) -> Result<Option<Incoming>, Error> {
         let fits =
-            |it: &Incoming| fragment.len() <= store[it.record].len() - store[it.record].arrived();
+            |it: &Incoming| fragment.len() <= store[it.record].len - store[it.record].arrived;
         let incoming =
             self.0.filter(fits).ok_or(Error::Protocol("a fragment belongs to no message"))?;
         Ok(incoming.append(store, requests, fragment).then(|| self.end(endpoint)).flatten())

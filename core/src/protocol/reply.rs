@@ -29,8 +29,8 @@ pub(crate) fn step<T: Transport>(
     regions: &Regions,
     record: RecordId,
 ) -> Outcome {
-    let request = store[record].reply_to().unwrap_or_default();
-    if let Content::Done(outcome) = *store[record].content() {
+    let request = store[record].reply_to.unwrap_or_default();
+    if let Content::Done(outcome) = store[record].content {
         connection.send_frame(Frame::Done { request, outcome }, true)?;
     } else if let Some(reply) = store.get_reply_mut(record) {
         return rma::send_get_data(connection, regions, reply, record, request);

@@ -24,7 +24,7 @@ pub(crate) enum Send {
 enum Choice {
     Eager,
     Rendezvous,
-    /// Look for a grant first.
+    /// Wait one pass, in which a grant of credit may be read.
     Pause,
 }
 
@@ -37,7 +37,7 @@ impl Send {
         match *self {
             Self::Queued { message, synchronous } => {
                 let memory = request.data().readable(0, request.len());
-                *self = match choose(connection, message, request.len(), memory)? {
+                *self = match choose_protocol(connection, message, request.len(), memory)? {
                     Choice::Pause => return Ok(Step::Pause),
                     Choice::Eager => match eager::start(connection, request, message, synchronous)?
                     {
@@ -65,7 +65,7 @@ impl Send {
 }
 
 /// Chooses by the message's length, and by the credit that there is now.
-fn choose<T: Transport>(
+fn choose_protocol<T: Transport>(
     connection: &mut Connection<T>,
     message: MessageHeader,
     len: usize,
@@ -82,7 +82,8 @@ fn choose<T: Transport>(
     if is_short && endpoint.has_credit(Credit::of(len)) {
         return Ok(Choice::Eager);
     }
-    // A handler is promised the data of a short message, and a store that grows will have room.
+    // A short message waits for credit if its handler is promised the data, or if the peer's store
+    // grows and so will have room.
     let must_be_eager = is_short && (is_active || thresholds.peer_grows);
     if must_be_eager || !endpoint.has_credit(Credit::HEADER) {
         return Err(credit::request(connection));

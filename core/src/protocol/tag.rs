@@ -52,8 +52,8 @@ pub(crate) fn take_receive(
 }
 
 pub(crate) fn envelope(endpoints: &Endpoints, record: &Record) -> Envelope {
-    let [tag, extra] = record.message().words;
-    Envelope { source: endpoints[record.endpoint()].handle(), tag, extra, len: record.len() }
+    let [tag, extra] = record.message.words;
+    Envelope { source: endpoints[record.endpoint].handle(), tag, extra, len: record.len }
 }
 
 /// Completes the earliest receive that accepts a whole message, if there is one.

@@ -6,41 +6,21 @@ use crate::{
     types::Traffic,
 };
 
-/// The version of the block's layout.
-const VERSION: u32 = 1;
-
-/// The start of the block. One [`Traffic`] for each endpoint follows it.
-#[repr(C)]
-struct Totals {
-    version: u32,
-    endpoints: u32,
-    unknown_messages: u64,
+pub(crate) struct Counters {
+    endpoints: &'static mut [Traffic],
     /// The traffic of endpoints that are gone.
     past: Traffic,
-}
-
-/// The worker's counters, which lie in one block of memory.
-pub(crate) struct Counters {
-    totals: &'static mut Totals,
-    endpoints: &'static mut [Traffic],
+    unknown_messages: u64,
 }
 
 impl Counters {
     pub const fn bytes(endpoints: usize) -> usize {
-        footprint::<Totals>(1) + footprint::<Traffic>(endpoints)
+        footprint::<Traffic>(endpoints)
     }
 
     pub fn new(arena: &mut Arena, endpoints: usize) -> Self {
-        let totals = || Totals {
-            version: VERSION,
-            endpoints: endpoints as u32,
-            unknown_messages: 0,
-            past: Traffic::default(),
-        };
-        Self {
-            totals: &mut arena.take(1, totals)[0],
-            endpoints: arena.take(endpoints, Traffic::default),
-        }
+        let endpoints = arena.take(endpoints, Traffic::default);
+        Self { endpoints, past: Traffic::default(), unknown_messages: 0 }
     }
 
     pub fn traffic(&self, endpoint: EndpointId) -> Traffic {
@@ -54,21 +34,21 @@ impl Counters {
 
     /// The traffic of these endpoints, and of all that are gone.
     pub fn total(&self, endpoints: impl Iterator<Item = EndpointId>) -> Traffic {
-        endpoints.fold(self.totals.past, |sum, endpoint| sum.plus(&self.traffic(endpoint)))
+        endpoints.fold(self.past, |sum, endpoint| sum.plus(&self.traffic(endpoint)))
     }
 
     /// Moves a released endpoint's traffic to the past.
     pub fn retire(&mut self, endpoint: EndpointId) {
         let traffic = core::mem::take(self.traffic_mut(endpoint));
-        self.totals.past = self.totals.past.plus(&traffic);
+        self.past = self.past.plus(&traffic);
     }
 
     pub fn unknown_messages(&self) -> u64 {
-        self.totals.unknown_messages
+        self.unknown_messages
     }
 
     pub fn count_unknown_message(&mut self) {
-        add(&mut self.totals.unknown_messages, 1);
+        add(&mut self.unknown_messages, 1);
     }
 }
 

@@ -152,12 +152,12 @@ impl Receiver {
         Ok(Step::Finished)
     }
 
-    /// The rendezvous request, if the sender still waits for `Done`.
+    /// The record of the rendezvous request, if the sender still waits for `Done`.
     pub fn record(&self) -> Option<RecordId> {
         self.answered_record().is_none().then_some(self.record)
     }
 
-    /// The rendezvous request, if `ClearToSend` has answered it.
+    /// The record of the rendezvous request, if `ClearToSend` has answered it.
     pub fn answered_record(&self) -> Option<RecordId> {
         matches!(self.phase, Phase::AwaitingData).then_some(self.record)
     }

@@ -14,7 +14,7 @@ use crate::{
 
 #[derive(Clone, Copy)]
 pub(crate) enum Sender {
-    /// It waits to hear from a receive.
+    /// It has sent the rendezvous request, and waits for the receiver's answer.
     Requested,
     /// It writes its data from `start` on into the receiver's window.
     Writing { window: Window, start: usize },

@@ -95,7 +95,7 @@ impl Awaited {
     }
 }
 
-/// The state of an active request.
+/// The state of a request that is [`Stage::Active`].
 #[derive(Default)]
 pub(super) struct Transfer {
     pub id: WireRequestId,
@@ -104,7 +104,7 @@ pub(super) struct Transfer {
     pub references: u32,
     pub awaited: Awaited,
     pub queue: Option<SendQueue>,
-    /// Something has left, so it cannot be cancelled.
+    /// Some of it has been sent, so it cannot be cancelled.
     pub started: bool,
     /// The flush epoch in which it was posted.
     pub epoch: Serial,

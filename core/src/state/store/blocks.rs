@@ -2,11 +2,13 @@
 //! credit that was granted can always be honoured.
 
 use crate::{
-    memory::{Arena, NONE, Pool},
-    types::{BLOCK_BYTES, Usage},
+    memory::{NONE, Pool},
+    types::BLOCK_BYTES,
 };
 
-struct Block {
+pub(super) type Blocks = Pool<Block, 0>;
+
+pub(super) struct Block {
     next: u32,
     bytes: [u8; BLOCK_BYTES],
 }
@@ -26,69 +28,41 @@ pub(crate) struct Chain {
 
 impl Chain {
     pub const EMPTY: Self = Self { first: NONE, last: NONE };
-}
-
-pub(super) struct Blocks(Pool<Block, 0>);
-
-impl Blocks {
-    pub const fn bytes(capacity: usize) -> usize {
-        Pool::<Block, 0>::bytes(capacity)
-    }
-
-    pub fn new(arena: &mut Arena, capacity: usize) -> Self {
-        Self(Pool::new(arena, capacity, 0))
-    }
-
-    pub fn capacity(&self) -> usize {
-        self.0.capacity()
-    }
-
-    pub fn growth_bytes(&self, capacity: usize) -> usize {
-        self.0.growth_bytes(capacity)
-    }
-
-    pub fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
-        self.0.grow_to(arena, capacity);
-    }
-
-    /// In bytes.
-    pub fn usage(&self) -> Usage {
-        Usage { used: self.0.used() * BLOCK_BYTES, capacity: self.capacity() * BLOCK_BYTES }
-    }
 
     /// Adds `bytes` to a chain that holds `len` bytes.
-    pub fn append(&mut self, chain: &mut Chain, len: usize, mut bytes: &[u8]) {
+    pub(super) fn append(&mut self, blocks: &mut Blocks, len: usize, mut bytes: &[u8]) {
         let mut at = len % BLOCK_BYTES;
         while !bytes.is_empty() {
             if at == 0 {
-                let (block, _) = self.0.take().expect("granted credit is backed by blocks");
-                match core::mem::replace(&mut chain.last, block.index()) {
-                    NONE => chain.first = chain.last,
-                    before => self.0[before].next = chain.last,
+                let (block, _) = blocks.take().expect("granted credit is backed by blocks");
+                match core::mem::replace(&mut self.last, block.index()) {
+                    NONE => self.first = self.last,
+                    before => blocks[before].next = self.last,
                 }
             }
             let part;
             (part, bytes) = bytes.split_at(bytes.len().min(BLOCK_BYTES - at));
-            self.0[chain.last].bytes[at..][..part.len()].copy_from_slice(part);
+            blocks[self.last].bytes[at..][..part.len()].copy_from_slice(part);
             at = 0;
         }
     }
 
     /// Shows `visit` each part of a chain of `len` bytes, with its offset.
     #[inline]
-    pub fn read(&self, chain: Chain, len: usize, mut visit: impl FnMut(usize, &[u8])) {
-        let (mut block, mut offset) = (chain.first, 0);
+    pub(super) fn read(self, blocks: &Blocks, len: usize, mut visit: impl FnMut(usize, &[u8])) {
+        let (mut block, mut offset) = (self.first, 0);
         while offset < len {
-            let Block { next, bytes } = &self.0[block];
+            let Block { next, bytes } = &blocks[block];
             visit(offset, &bytes[..BLOCK_BYTES.min(len - offset)]);
             (block, offset) = (*next, offset + BLOCK_BYTES);
         }
     }
 
-    pub fn free(&mut self, Chain { mut first, last }: Chain) {
+    pub(super) fn free(self, blocks: &mut Blocks) {
+        let Self { mut first, last } = self;
         while first != NONE {
-            self.0.free(first);
-            first = if first == last { NONE } else { self.0[first].next };
+            blocks.free(first);
+            first = if first == last { NONE } else { blocks[first].next };
         }
     }
 }

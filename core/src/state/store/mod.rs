@@ -15,7 +15,7 @@ use super::{EndpointId, RecordId, endpoint::EndpointEntry, regions::Regions};
 use crate::{
     matching::{Arrivals, Pattern, source_in},
     memory::{Arena, Links, List, Nodes, Pool, footprint},
-    types::{Error, Limits, MAX_ENTRIES, MessageHeader, Resource, Stored, Usage},
+    types::{BLOCK_BYTES, Error, Limits, MAX_ENTRIES, MessageHeader, Resource, Stored, Usage},
     wire::{Credit, ReceiveLimits, WireRequestId},
 };
 
@@ -60,7 +60,7 @@ impl Store {
         Self {
             unexpected: Arrivals::new(arena, records, salt),
             records: Pool::new(arena, records, salt as u32),
-            blocks: Blocks::new(arena, blocks),
+            blocks: Blocks::new(arena, blocks, 0),
             endpoints: arena.take(limits.peers, EndpointRecords::default),
             reserved: Credit::default(),
         }
@@ -107,7 +107,10 @@ impl Store {
     }
 
     pub fn byte_usage(&self) -> Usage {
-        self.blocks.usage()
+        Usage {
+            used: self.blocks.used() * BLOCK_BYTES,
+            capacity: self.blocks.capacity() * BLOCK_BYTES,
+        }
     }
 
     #[inline]
@@ -118,7 +121,7 @@ impl Store {
 
 /// A record's life.
 impl Store {
-    /// Takes a record for a message, at the peer's expense.
+    /// Takes a record for a message, and charges it to the peer's credit.
     #[inline]
     pub fn add_message(
         &mut self,
@@ -179,7 +182,7 @@ impl Store {
     #[inline]
     pub fn set_content(&mut self, record: RecordId, content: Content) {
         if let Content::Blocks(chain) = mem::replace(&mut self.records[record].content, content) {
-            self.blocks.free(chain);
+            chain.free(&mut self.blocks);
         }
     }
 
@@ -274,7 +277,7 @@ impl Store {
         let Record { arrived, content, .. } = &mut self.records[record];
         match content {
             Content::Inline(room) => room[*arrived..][..bytes.len()].copy_from_slice(bytes),
-            Content::Blocks(chain) => self.blocks.append(chain, *arrived, bytes),
+            Content::Blocks(chain) => chain.append(&mut self.blocks, *arrived, bytes),
             _ => {}
         }
         *arrived += bytes.len();
@@ -286,7 +289,7 @@ impl Store {
         let Record { len, content, .. } = &self[record];
         match content {
             Content::Inline(room) => visit(0, &room[..*len]),
-            Content::Blocks(chain) => self.blocks.read(*chain, *len, visit),
+            Content::Blocks(chain) => chain.read(&self.blocks, *len, visit),
             _ => {}
         }
     }

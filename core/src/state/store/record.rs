@@ -9,7 +9,7 @@ use crate::{
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Place {
-    /// It is arriving, in a handler, being received or being answered.
+    /// In no queue: it is arriving, in a handler, being received or being answered.
     #[default]
     InUse,
     /// A tagged message that waits for a receive.
@@ -59,57 +59,23 @@ impl Content {
     }
 }
 
+/// The store lends a record only for reading.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Record {
-    pub(super) endpoint: EndpointId,
-    pub(super) place: Place,
+    pub endpoint: EndpointId,
+    pub place: Place,
     /// What it costs its peer; `None` if it takes a reply slot instead.
     pub(super) cost: Option<Credit>,
-    pub(super) message: MessageHeader,
-    pub(super) len: usize,
+    pub message: MessageHeader,
+    pub len: usize,
     /// The bytes that have arrived so far.
-    pub(super) arrived: usize,
+    pub arrived: usize,
     /// The peer's request, if that waits for a reply.
-    pub(super) reply_to: Option<WireRequestId>,
-    pub(super) content: Content,
+    pub reply_to: Option<WireRequestId>,
+    pub content: Content,
 }
 
 impl Record {
-    #[inline]
-    pub fn endpoint(&self) -> EndpointId {
-        self.endpoint
-    }
-
-    #[inline]
-    pub fn place(&self) -> Place {
-        self.place
-    }
-
-    #[inline]
-    pub fn message(&self) -> MessageHeader {
-        self.message
-    }
-
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    pub fn arrived(&self) -> usize {
-        self.arrived
-    }
-
-    #[inline]
-    pub fn reply_to(&self) -> Option<WireRequestId> {
-        self.reply_to
-    }
-
-    #[inline]
-    pub fn content(&self) -> &Content {
-        &self.content
-    }
-
     /// Whether its data is still with the sender.
     #[inline]
     pub fn is_rendezvous(&self) -> bool {
