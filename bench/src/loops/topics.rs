@@ -95,8 +95,9 @@ impl Sender {
         let _idle = (plan.idle_readers > 0).then(|| idle(side, plan, &publisher)).transpose()?;
         side.hear(0)?;
         let mut waiting = Waiting::default();
-        let is_member =
-            |info: &spinwire::topic::SubscriberInfo| info.is_multicast || info.pid.is_some();
+        let is_member = |info: &spinwire::topic::SubscriberInfo| {
+            info.is_multicast || matches!(info.origin, spinwire::PeerOrigin::Process { .. })
+        };
         while plan.group.is_some() && !publisher.subscribers().iter().all(is_member) {
             side.poll(&mut Hold, &mut waiting)?;
         }

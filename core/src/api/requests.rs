@@ -35,6 +35,7 @@ impl<T: Transport> Context<T> {
     /// assert!(Match::tag(7).from(peer).accepts(peer, 7) && !Match::tag(8).accepts(peer, 7));
     /// # Ok::<(), spinwire::Error>(())
     /// ```
+    #[doc(hidden)]
     pub fn matched(&self, receive: Request) -> Result<Option<Envelope>, Error> {
         Ok(self.requests.get(receive)?.envelope())
     }

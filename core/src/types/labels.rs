@@ -171,12 +171,14 @@ impl Match {
 
     /// Whether a receive with this pattern would take a message from `source` with this tag, if
     /// that was sent in its [tag space](Self::tag_space).
+    #[doc(hidden)]
     #[inline]
     pub fn accepts(&self, source: Endpoint, tag: u64) -> bool {
         (self.tag ^ tag) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
     }
 
     /// The tag space whose messages it accepts.
+    #[doc(hidden)]
     #[inline]
     pub const fn tag_space(&self) -> u8 {
         self.space

@@ -116,16 +116,13 @@
 #define SPINWIRE_BLOCKED_BY_REPLY 4
 
 // A subscriber that falls a ring behind hears of the gap, and goes on.
-#define SPINWIRE_LOSSY 0
+#define SPINWIRE_MODE_LOSSY 0
 
-// It holds up the publisher instead.
-#define SPINWIRE_RELIABLE 1
+// A subscriber that falls a ring behind holds up the publisher.
+#define SPINWIRE_MODE_RELIABLE 1
 
-// It only ever gets the newest message.
-#define SPINWIRE_LATEST 2
-
-// Room for an IP address and a port as text, with its zero byte.
-#define SPINWIRE_SOCKET_TEXT_CAPACITY 64
+// A subscriber gets only the newest message.
+#define SPINWIRE_MODE_LATEST 2
 
 // The subscriber has joined a publisher. This comes before anything else of its stream.
 #define SPINWIRE_TOPIC_STARTED 1
@@ -424,12 +421,10 @@ typedef struct {
   uint8_t private_data[SPINWIRE_MAX_PRIVATE_DATA];
   // Its length.
   size_t private_data_len;
-  // Where its datagrams come from, as text. Empty if it reads shared memory.
-  char address[SPINWIRE_SOCKET_TEXT_CAPACITY];
-  // `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+  // Its process and user if it reads shared memory, or else where its datagrams come from.
+  spinwire_origin origin;
+  // `SPINWIRE_MODE_LOSSY`, `SPINWIRE_MODE_RELIABLE` or `SPINWIRE_MODE_LATEST`.
   uint32_t mode;
-  // Its process, or zero if that is on another host or in another PID namespace.
-  uint32_t pid;
   // Whether it gets its data by multicast.
   bool is_multicast;
   // Whether it is why the last message was refused.
@@ -457,8 +452,8 @@ typedef struct {
   uint8_t multicast_hops;
   // Refuses reliable subscribers.
   bool forbid_reliable;
-  // Leaves subscribers on this host that sleep to their own timeouts.
-  bool let_sleep;
+  // Does not wake subscribers on this host that sleep: they see messages when their timeouts end.
+  bool no_wakeups;
 } spinwire_publisher_options;
 
 // The writing end of a topic.
@@ -546,10 +541,10 @@ typedef struct {
   size_t private_data_len;
   // Attaches it: while the worker has a handler, progress polls the subscriber with this
   // callback. Default: the program polls it.
-  void (*visit)(void *context, spinwire_worker worker, const spinwire_delivery *delivery);
-  // The first argument of `visit`.
+  void (*on_delivery)(void *context, spinwire_worker worker, const spinwire_delivery *delivery);
+  // The first argument of `on_delivery`.
   void *context;
-  // `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+  // `SPINWIRE_MODE_LOSSY`, `SPINWIRE_MODE_RELIABLE` or `SPINWIRE_MODE_LATEST`.
   uint32_t mode;
   // After its publisher has closed or was lost, it waits for the next.
   bool rejoin;

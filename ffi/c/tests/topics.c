@@ -84,7 +84,7 @@ int main(void) {
 
     spinwire_subscriber reliable, lossy, stranger, by_handler;
     account slow = {0}, fast = {0}, refused = {0};
-    spinwire_subscriber_options how = {.size = sizeof how, .mode = SPINWIRE_RELIABLE};
+    spinwire_subscriber_options how = {.size = sizeof how, .mode = SPINWIRE_MODE_RELIABLE};
     OK(spinwire_subscriber_create(worker, name, &how, &reliable));
     UNTIL(spinwire_subscriber_poll(worker, reliable, 1, take, &slow) == 1);
     OK(spinwire_subscriber_create(worker, name, NULL, &lossy));
@@ -98,7 +98,8 @@ int main(void) {
     REQUIRE(publish_next() == SPINWIRE_ERR_FULL && spinwire_subscriber_poll(worker, reliable, 3, take, &slow) == 3);
     spinwire_subscriber_info info = {.size = sizeof info};
     OK(spinwire_publisher_next_subscriber(worker, ticks, 0, &info));
-    REQUIRE(info.mode == SPINWIRE_RELIABLE && info.lag > 50 && info.pid == (uint32_t)getpid() && !*info.address);
+    REQUIRE(info.mode == SPINWIRE_MODE_RELIABLE && info.lag > 50 && info.origin.pid == (uint32_t)getpid());
+    REQUIRE(info.origin.uid == geteuid() && !*info.origin.address);
     OK(spinwire_publisher_evict(worker, ticks, info.id));
     REQUIRE(spinwire_publisher_evict(worker, ticks, info.id) == SPINWIRE_ERR_STALE);
     OK(spinwire_publisher_next_subscriber(worker, ticks, info.id, &info));
@@ -106,7 +107,7 @@ int main(void) {
     REQUIRE(spinwire_subscriber_poll(worker, reliable, 9, take, &slow) == 1 && slow.cause == SPINWIRE_ERR_EVICTED);
     for (int count = 0; count < 500; count++) OK(publish_next());
 
-    how = (spinwire_subscriber_options){.size = sizeof how, .start = 550, .visit = take, .context = &attached};
+    how = (spinwire_subscriber_options){.size = sizeof how, .start = 550, .on_delivery = take, .context = &attached};
     OK(spinwire_subscriber_create(worker, name, &how, &by_handler));
     spinwire_topic_stats stats = {.size = sizeof stats};
     OK(spinwire_publisher_stats(worker, ticks, &stats));

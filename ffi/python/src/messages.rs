@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyBytes, PyMemoryView};
-use spinwire::futures::{Messages, OwnedMessage};
+use spinwire::futures::{self, Messages};
 use spinwire::{Completion, Endpoint, Error};
 
 use crate::engine::Engine;
@@ -73,7 +73,7 @@ impl ActiveMessage {
 }
 
 /// An [`ActiveMessage`] that was received without the GIL.
-pub struct Arrived(Arc<Engine>, OwnedMessage);
+pub struct Arrived(Arc<Engine>, futures::ActiveMessage);
 
 pub async fn next_active(engine: Arc<Engine>, mut messages: Messages) -> Result<Arrived, Error> {
     messages.recv().await.unwrap_or(Err(Error::Closed)).map(|message| Arrived(engine, message))

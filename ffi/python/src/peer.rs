@@ -113,7 +113,7 @@ impl Peer {
     ) -> PyResult<Py<PyAny>> {
         let (engine, peer) = self.parts();
         engine.run(py, deadline(timeout)?, async move {
-            Ok(Data(peer.recv_tagged_owned(Match::tag(tag).mask(mask)).await?.buffer))
+            Ok(Data(peer.recv_tagged_alloc(Match::tag(tag).mask(mask)).await?.buffer))
         })
     }
 

@@ -99,13 +99,23 @@ impl Publisher {
         })
     }
 
+    /// Ends the topic by force, which its subscribers see as a failure.
+    fn abort(&self) {
+        self.publisher.abort();
+    }
+
     fn __enter__(this: Py<Self>) -> Py<Self> {
         this
     }
 
-    #[pyo3(signature = (*_exception))]
-    fn __exit__(&self, py: Python<'_>, _exception: &Bound<'_, PyTuple>) -> PyResult<()> {
-        self.close(py, CLOSE_SECONDS).map(drop)
+    #[pyo3(signature = (kind, *_rest))]
+    fn __exit__(&self, kind: &Bound<'_, PyAny>, _rest: &Bound<'_, PyTuple>) -> PyResult<()> {
+        if kind.is_none() {
+            self.close(kind.py(), CLOSE_SECONDS)?;
+        } else {
+            self.abort();
+        }
+        Ok(())
     }
 
     fn __repr__(&self) -> String {

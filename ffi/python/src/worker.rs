@@ -104,7 +104,7 @@ impl Worker {
     ) -> PyResult<Py<PyAny>> {
         let engine = Arc::clone(&self.engine);
         self.engine.run(py, deadline(timeout)?, async move {
-            let received = engine.worker.recv_tagged_owned(Match::tag(tag).mask(mask)).await?;
+            let received = engine.worker.recv_tagged_alloc(Match::tag(tag).mask(mask)).await?;
             let envelope = Envelope::new(engine, &received);
             Ok((Data(received.buffer), envelope))
         })

@@ -65,6 +65,31 @@ def test_stalled_reliable_subscriber_is_seen_and_evicted():
             list(subscriber)
 
 
+def test_publisher_left_by_an_exception_does_not_look_complete():
+    async def under_asyncio():
+        async with asyncio.timeout(60), spinwire.asyncio.Worker() as worker:
+            subscriber = worker.subscriber(NAME)
+            with pytest.raises(KeyError):
+                async with worker.publisher(NAME):
+                    await subscriber.wait_joined()
+                    raise KeyError
+            with pytest.raises(ConnectionResetError):
+                await subscriber.recv()
+
+    with spinwire.Worker() as worker:
+        subscriber = worker.subscriber(NAME)
+        with pytest.raises(KeyError), worker.publisher(NAME) as publisher:
+            subscriber.wait_joined()
+            publisher.publish(b"tick")
+            raise KeyError
+        assert subscriber.recv().data == b"tick"
+        with pytest.raises(ConnectionResetError):
+            subscriber.recv()
+        with pytest.raises(spinwire.ConnectionClosedError):
+            publisher.publish(b"tick")
+    asyncio.run(under_asyncio())
+
+
 def test_child_does_not_keep_its_parents_topic_open(fork):
     def hold():
         with pytest.raises(RuntimeError, match="forked"):

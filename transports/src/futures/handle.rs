@@ -77,7 +77,7 @@ impl AsyncWorker {
 
     /// Like [`recv_tagged`](Self::recv_tagged), into a new buffer of the message's length. Receives
     /// that bring a buffer come first.
-    pub async fn recv_tagged_owned(&self, wanted: impl Into<Match>) -> Result<Completion, Error> {
+    pub async fn recv_tagged_alloc(&self, wanted: impl Into<Match>) -> Result<Completion, Error> {
         Ok(self.shared.wait(Receive::new(wanted.into(), None)).await??)
     }
 

@@ -7,7 +7,7 @@ use std::task::{self, Poll, Waker, ready};
 use futures_core::{FusedStream, Stream};
 
 use super::shared::Wait;
-use super::tables::{Interest, OwnedMessage, Tables, Watch};
+use super::tables::{ActiveMessage, Interest, Tables, Watch};
 use super::{AsyncWorker, Peer};
 use crate::{Buffer, Context, Endpoint, Error};
 
@@ -32,7 +32,7 @@ struct Next {
 }
 
 enum Item {
-    Message(Result<OwnedMessage, Error>),
+    Message(Result<ActiveMessage, Error>),
     End(Error),
 }
 
@@ -78,7 +78,7 @@ impl Messages {
 
     /// The next message, or the error that kept its data from arriving. A close ends the stream;
     /// a failure is its last item.
-    pub async fn recv(&mut self) -> Option<Result<OwnedMessage, Error>> {
+    pub async fn recv(&mut self) -> Option<Result<ActiveMessage, Error>> {
         poll_fn(|task| Pin::new(&mut *self).poll_next(task)).await
     }
 
@@ -89,7 +89,7 @@ impl Messages {
 }
 
 impl Stream for Messages {
-    type Item = Result<OwnedMessage, Error>;
+    type Item = Result<ActiveMessage, Error>;
 
     fn poll_next(self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();

@@ -53,4 +53,4 @@ pub use messages::Messages;
 pub use peer::Peer;
 pub use publisher::AsyncPublisher;
 pub use subscriber::AsyncSubscriber;
-pub use tables::{OwnedMessage, TopicMessage};
+pub use tables::{ActiveMessage, TopicMessage};

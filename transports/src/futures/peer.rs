@@ -76,12 +76,12 @@ impl Peer {
         self.worker.recv_tagged(wanted.into().from(self.endpoint), buffer)
     }
 
-    /// [`AsyncWorker::recv_tagged_owned`], from this peer only.
-    pub fn recv_tagged_owned(
+    /// [`AsyncWorker::recv_tagged_alloc`], from this peer only.
+    pub fn recv_tagged_alloc(
         &self,
         wanted: impl Into<Match>,
     ) -> impl Future<Output = Result<Completion, Error>> {
-        self.worker.recv_tagged_owned(wanted.into().from(self.endpoint))
+        self.worker.recv_tagged_alloc(wanted.into().from(self.endpoint))
     }
 
     /// Writes into the peer's region, and gives the buffer back. It takes a

@@ -3,7 +3,7 @@
 use super::AsyncWorker;
 use super::tables::Interest;
 use crate::topic::{Publish, Publisher};
-use crate::{Error, Name};
+use crate::{Error, Name, PeerOrigin};
 
 /// Publishes a topic. Dropping it closes the topic, without waiting for other hosts.
 #[derive(Debug)]
@@ -60,19 +60,25 @@ impl AsyncPublisher {
         let drained = shared.until(Interest::Work, |_, tables| {
             let publishers = &mut tables.topics.publishers;
             let subscribers = publishers.get(&self.number).map(Publisher::subscribers);
-            let has_remote = subscribers.iter().flatten().any(|it| it.address.is_some());
+            let has_remote =
+                subscribers.iter().flatten().any(|it| matches!(it.origin, PeerOrigin::Network(_)));
             (!has_remote).then(|| publishers.remove(&self.number))
         });
         drained.await.map(drop)
+    }
+
+    /// Ends the topic without closing it, so that subscribers fail with [`Error::PeerLost`] and do
+    /// not take what they got for the whole stream.
+    pub fn abort(&self) {
+        drop(self.worker.shared.call(|_, tables| tables.remove_publisher(self.number)));
     }
 }
 
 impl Drop for AsyncPublisher {
     fn drop(&mut self) {
-        // It is dropped outside the lock, with whatever its admission function holds.
         drop(self.worker.shared.call(|_, tables| {
             tables.close_publishers(|it| it == self.number);
-            tables.topics.publishers.remove(&self.number)
+            tables.remove_publisher(self.number)
         }));
     }
 }

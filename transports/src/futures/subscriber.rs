@@ -40,9 +40,9 @@ impl Wait for Next {
 
     fn finish(&mut self, _: &mut Context, tables: &mut Tables) -> Option<Option<Item>> {
         let reader = tables.topics.readers.get_mut(&self.number);
-        let (item, is_over) =
-            reader.map_or((None, true), |it| (it.next(), it.subscriber.is_over()));
-        (item.is_some() || is_over).then(|| {
+        let (item, has_ended) =
+            reader.map_or((None, true), |it| (it.next(), it.subscriber.has_ended()));
+        (item.is_some() || has_ended).then(|| {
             tables.unwatch(&mut self.watch);
             item
         })

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::os::fd::OwnedFd;
 
 use log::Level;
-use spinwire_core::Error;
 use spinwire_core::broadcast::repair::{Refusal, Request};
+use spinwire_core::{Error, PeerOrigin};
 use spinwire_linux::{LocalListener, MemoryFile};
 
 use super::handshake::{Connection, Note};
@@ -32,7 +32,7 @@ pub(super) struct Applicant {
     pub may_sleep: bool,
     pub cursor: MemoryFile,
     pub process: Option<OwnedFd>,
-    pub pid: Option<u32>,
+    pub origin: PeerOrigin,
 }
 
 pub(super) struct Acceptor {
@@ -92,7 +92,7 @@ impl Acceptor {
         let refusal = match heard {
             Ok(Note::Hello { .. }) if !peer.same_user && !self.other_users => Refusal::OtherUser,
             Ok(Note::Hello { request, may_sleep, cursor, process }) => {
-                let pid = peer.pid;
+                let origin = PeerOrigin::Process { pid: peer.pid, uid: peer.uid };
                 return Some(Applicant {
                     serial,
                     connection,
@@ -100,7 +100,7 @@ impl Acceptor {
                     may_sleep,
                     cursor,
                     process,
-                    pid,
+                    origin,
                 });
             }
             Err(error @ Error::System { .. }) => {

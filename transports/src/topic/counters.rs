@@ -2,7 +2,6 @@
 
 use std::io::Write;
 
-use spinwire_core::PeerOrigin;
 use spinwire_core::broadcast::Mode;
 
 use super::publication::Publication;
@@ -34,10 +33,9 @@ impl TopicBlock {
         self.add(&[&[PUBLISHER], &name_words(publication.name()), &counts]);
         for it in publication.each_subscriber() {
             let mode = Mode::BY_CODE.iter().position(|&mode| mode == it.mode).unwrap_or(0);
-            let origin = it.address.map_or(PeerOrigin::Unknown, PeerOrigin::Network);
             self.add(&[
-                &[ITS_SUBSCRIBER, it.id.to_bits(), 1 + mode as u64, it.pid.unwrap_or(0).into()],
-                &origin_words(origin),
+                &[ITS_SUBSCRIBER, it.id.to_bits(), 1 + mode as u64],
+                &origin_words(it.origin),
                 &private_data_words(&it.private_data),
                 &[it.lag, it.missed, it.is_blocking.into()],
             ]);

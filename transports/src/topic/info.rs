@@ -1,11 +1,10 @@
 //! What a program can find out about its publishers and subscribers.
 
 use std::fmt;
-use std::net::SocketAddr;
 
-use spinwire_core::PrivateData;
 use spinwire_core::broadcast::Mode;
 use spinwire_core::broadcast::repair::Request;
+use spinwire_core::{PeerOrigin, PrivateData};
 
 use super::NetworkCounters;
 
@@ -41,10 +40,8 @@ pub struct SubscriberInfo {
     pub mode: Mode,
     /// What it sent along when it joined.
     pub private_data: PrivateData,
-    /// Its process, if that is on this host and in this PID namespace.
-    pub pid: Option<u32>,
-    /// Where its datagrams come from, unless it reads shared memory.
-    pub address: Option<SocketAddr>,
+    /// Its process and user if it reads shared memory, or else where its datagrams come from.
+    pub origin: PeerOrigin,
     /// Whether it gets its data by multicast.
     pub is_multicast: bool,
     /// The messages that it has yet to read.
@@ -57,13 +54,12 @@ pub struct SubscriberInfo {
 
 impl SubscriberInfo {
     /// One that has read and missed nothing.
-    pub(super) fn new(id: u64, request: &Request) -> Self {
+    pub(super) fn new(id: u64, request: &Request, origin: PeerOrigin) -> Self {
         Self {
             id: SubscriberId(id),
             mode: request.mode,
             private_data: request.private_data,
-            pid: None,
-            address: None,
+            origin,
             is_multicast: false,
             lag: 0,
             missed: 0,

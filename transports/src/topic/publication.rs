@@ -221,8 +221,7 @@ impl Publication {
     }
 
     fn consider(&mut self, applicant: Applicant, now_ns: u64) {
-        let info = SubscriberInfo::new(self.last_id + 1, &applicant.request);
-        let info = SubscriberInfo { pid: applicant.pid, ..info };
+        let info = SubscriberInfo::new(self.last_id + 1, &applicant.request, applicant.origin);
         if let Err(refusal) = self.judge(&info) {
             let _ = applicant.connection.send(Note::Refusal(refusal));
         } else if let Err(error @ Error::OutOfMemory { .. }) =

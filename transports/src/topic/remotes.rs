@@ -5,11 +5,11 @@ use std::hash::{BuildHasher, RandomState};
 use std::net::SocketAddr;
 
 use log::Level;
-use spinwire_core::Error;
 use spinwire_core::broadcast::repair::{
     Application, Counters, MIN_DATAGRAM_BYTES, Refusal, Remote, Request, Sender, SenderConfig,
 };
 use spinwire_core::broadcast::{History, Mode};
+use spinwire_core::{Error, PeerOrigin};
 use spinwire_linux::monotonic_ns;
 use spinwire_linux::net::{Path, ReceiveBatch, UdpSocket, interface_towards, is_local_address};
 
@@ -232,6 +232,6 @@ impl Target {
     pub fn describe(&self, id: u64, request: &Request) -> SubscriberInfo {
         let remote = self.path.remote;
         let address = SocketAddr::new(remote.ip().to_canonical(), remote.port());
-        SubscriberInfo { address: Some(address), ..SubscriberInfo::new(id, request) }
+        SubscriberInfo::new(id, request, PeerOrigin::Network(address))
     }
 }

@@ -229,7 +229,7 @@ impl Topics {
             self.turn = if self.turn + 1 < self.attached.len() { self.turn + 1 } else { 0 };
             let (key, subscriber) = &mut self.attached[self.turn];
             work += subscriber.poll(BATCH, |delivery| visit(*key, delivery));
-            if subscriber.is_over() {
+            if subscriber.has_ended() {
                 self.attached.remove(self.turn);
             }
             if work >= BUDGET {

@@ -24,7 +24,7 @@ pub struct Subscriber {
     reader: Option<OwnedReader>,
     fork_depth: u32,
     has_news: Arc<AtomicBool>,
-    is_over: bool,
+    has_ended: bool,
     pub(super) subscription: Arc<Mutex<Subscription>>,
     name: Name,
 }
@@ -35,7 +35,7 @@ impl Subscriber {
             reader: None,
             fork_depth: fork_depth(),
             has_news: Arc::clone(&subscription.has_news),
-            is_over: false,
+            has_ended: false,
             name: subscription.name(),
             subscription: Arc::new(Mutex::new(subscription)),
         }
@@ -60,11 +60,11 @@ impl Subscriber {
 
     #[inline(never)]
     fn next_event(&mut self, limit: usize) -> Option<Delivery<'static>> {
-        if self.is_over || limit == 0 {
+        if self.has_ended || limit == 0 {
             return None;
         }
         if self.is_forked() {
-            (self.reader, self.is_over) = (None, true);
+            (self.reader, self.has_ended) = (None, true);
             return Some(Delivery::Failed(Error::Forked));
         }
         if self.reader.is_none() && !self.has_news.load(Relaxed) {
@@ -72,7 +72,7 @@ impl Subscriber {
         }
         let mut subscription = self.subscription.lock();
         let event = subscription.advance(&mut self.reader);
-        self.is_over = subscription.is_over();
+        self.has_ended = subscription.has_ended();
         event
     }
 
@@ -83,12 +83,12 @@ impl Subscriber {
 
     /// Whether a [`poll`](Self::poll) has something to do, if only to pass over filtered messages.
     pub fn is_readable(&self) -> bool {
-        !self.is_over && (self.is_forked() || self.subscription.lock().is_readable())
+        !self.has_ended && (self.is_forked() || self.subscription.lock().is_readable())
     }
 
     /// Whether it has delivered its end, and will not [rejoin](super::Subscribe::rejoin).
-    pub fn is_over(&self) -> bool {
-        self.is_over
+    pub fn has_ended(&self) -> bool {
+        self.has_ended
     }
 
     /// Whether its worker's [`wait`](crate::Worker::wait) ends and [`arm`](crate::Worker::arm) fails

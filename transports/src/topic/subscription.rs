@@ -116,7 +116,7 @@ impl Subscription {
     /// Nobody will notice a death from now on, so the subscriber must not wait for more.
     pub fn lose_worker(&mut self) {
         self.own.options.rejoins = false;
-        if !self.is_over() {
+        if !self.has_ended() {
             self.end(WORKER_GONE);
         }
     }
@@ -170,7 +170,7 @@ impl Subscription {
     }
 
     /// Whether nothing more will ever be delivered.
-    pub fn is_over(&self) -> bool {
+    pub fn has_ended(&self) -> bool {
         matches!(self.link, Link::None) && self.ending.is_none()
     }
 

@@ -23,7 +23,7 @@ impl<T: Transport> Worker<T> {
 
     /// Has each pass poll one of this worker's subscribers, and show its deliveries to
     /// [`Handler::on_topic`](crate::Handler::on_topic) with `key`, which no other has. The worker
-    /// drops it once it [is over](Subscriber::is_over).
+    /// drops it once it [has ended](Subscriber::has_ended).
     ///
     /// ```
     /// # use spinwire::*;

@@ -21,9 +21,9 @@ fn dropping_a_listeners_connection_closes_it_after_its_messages() {
         drop(peer);
 
         let peer = listener.accept().await.unwrap();
-        assert_eq!(peer.recv_tagged_owned(7).await.unwrap().data(), b"first");
-        assert_eq!(peer.recv_tagged_owned(7).await.unwrap().data(), b"last");
-        assert_eq!(peer.recv_tagged_owned(7).await.unwrap_err(), Error::Closed);
+        assert_eq!(peer.recv_tagged_alloc(7).await.unwrap().data(), b"first");
+        assert_eq!(peer.recv_tagged_alloc(7).await.unwrap().data(), b"last");
+        assert_eq!(peer.recv_tagged_alloc(7).await.unwrap_err(), Error::Closed);
         drop(peer);
         assert_eq!(server.with(|cx| Ok(cx.endpoints().count())), Ok(0));
     });
@@ -47,7 +47,7 @@ fn abort_ends_every_wait_on_both_sides() {
     let waits = [&to_b, &to_a].map(|peer| {
         (
             Task::started(peer.recv_tagged(7, Buffer::zeroed(8))),
-            Task::started(peer.recv_tagged_owned(7)),
+            Task::started(peer.recv_tagged_alloc(7)),
             Task::started(async { peer.messages().recv().await.map(|it| it.unwrap_err()) }),
         )
     });
@@ -71,7 +71,7 @@ fn peer_that_nobody_holds_is_released_once_its_messages_are_taken() {
     let state = || server.with(|cx| cx.endpoint_info(endpoint).map(|info| info.state));
     drivers.until(|| state() == Ok(EndpointState::Closed));
 
-    assert_eq!(drivers.run(server.recv_tagged_owned(7)).unwrap().data(), b"tagged");
+    assert_eq!(drivers.run(server.recv_tagged_alloc(7)).unwrap().data(), b"tagged");
     drivers.turn();
     assert_eq!(drivers.run(server.messages().recv()).unwrap().unwrap().data(), b"active");
     drivers.until(|| state().is_err());

@@ -8,11 +8,11 @@ fn message_of_a_dropped_receive_goes_to_one_that_already_waits() {
         let (mut drivers, to_b, to_a) = Drivers::connected(TransportKind::Shm);
         let first = Task::started(to_a.recv_tagged(Match::ANY, Buffer::zeroed(64)));
         let mut other_tag = Task::started(to_a.recv_tagged(8, Buffer::zeroed(64)));
-        let mut other_space = Task::started(to_a.recv_tagged_owned(Match::tag(7).space(1)));
+        let mut other_space = Task::started(to_a.recv_tagged_alloc(Match::tag(7).space(1)));
         let second = Task::started(async {
             match brings_buffer {
                 true => to_a.recv_tagged(7, Buffer::zeroed(8)).await.unwrap(),
-                false => to_a.recv_tagged_owned(7).await.unwrap(),
+                false => to_a.recv_tagged_alloc(7).await.unwrap(),
             }
         });
         drivers.run(to_b.send_tagged(7, Buffer::copy_of(b"only"))).unwrap();
@@ -38,7 +38,7 @@ fn messages_of_dropped_receives_keep_their_order_and_are_truncated_as_any_other(
     let failed = drivers.run(to_a.recv_tagged(7, Buffer::zeroed(2))).unwrap_err();
     assert_eq!((failed.error, &*failed.buffer), (Error::Truncated { len: 5 }, &b"fi"[..]));
     for text in ["second", "third"] {
-        assert_eq!(drivers.run(to_a.recv_tagged_owned(7)).unwrap().data(), text.as_bytes());
+        assert_eq!(drivers.run(to_a.recv_tagged_alloc(7)).unwrap().data(), text.as_bytes());
     }
 }
 
@@ -56,10 +56,10 @@ fn dropped_send_of_which_nothing_has_left_is_cancelled() {
     assert_eq!(stats(to_b.worker()).queued, 0);
     let closing = Task::started(to_b.close(PATIENCE));
     for number in 0..sent {
-        assert_eq!(drivers.run(to_a.recv_tagged_owned(7)).unwrap().data(), &*pattern(number, 8));
+        assert_eq!(drivers.run(to_a.recv_tagged_alloc(7)).unwrap().data(), &*pattern(number, 8));
     }
     drop(closing);
-    assert_eq!(drivers.run(to_a.recv_tagged_owned(7)).unwrap_err(), Error::Closed);
+    assert_eq!(drivers.run(to_a.recv_tagged_alloc(7)).unwrap_err(), Error::Closed);
 }
 
 struct Dice(u64);
@@ -127,7 +127,7 @@ impl<'a> Flow<'a> {
                     (true, 1) => {
                         worker.recv_tagged(Match::ANY, room()).await.unwrap().data().into()
                     }
-                    (true, _) => peer.recv_tagged_owned(Match::ANY).await.unwrap().data().into(),
+                    (true, _) => peer.recv_tagged_alloc(Match::ANY).await.unwrap().data().into(),
                     (false, 0) => peer.messages().recv().await.unwrap().unwrap().data().into(),
                     (false, _) => worker.messages().recv().await.unwrap().unwrap().data().into(),
                 }

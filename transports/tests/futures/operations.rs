@@ -16,7 +16,7 @@ fn tagged_messages_of_every_length_arrive_with_or_without_a_buffer() {
         });
         for len in LENGTHS {
             let given = to_a.recv_tagged(7, Buffer::zeroed(LONG)).await.unwrap();
-            for received in [given, b.recv_tagged_owned(Match::ANY).await.unwrap()] {
+            for received in [given, b.recv_tagged_alloc(Match::ANY).await.unwrap()] {
                 assert_eq!(received.data(), &*pattern(len as u64, len));
                 assert_eq!((received.tag, received.extra), (7, 9));
                 assert_eq!(received.endpoint, Some(to_a.endpoint()));
@@ -114,7 +114,7 @@ fn spinning_driver_needs_no_reactor() {
     let mut echo = Task::new(async move {
         let peer = worker.connect(&worker.address()).await.unwrap();
         peer.send_tagged(7, Buffer::copy_of(b"ping")).await.unwrap();
-        assert_eq!(peer.recv_tagged_owned(7).await.unwrap().data(), b"ping");
+        assert_eq!(peer.recv_tagged_alloc(7).await.unwrap().data(), b"ping");
     });
     let (start, mut has_echoed) = (Instant::now(), false);
     while driver.poll().is_none() {

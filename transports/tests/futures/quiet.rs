@@ -71,7 +71,7 @@ async fn idle_driver_is_not_polled_until_a_message_comes() {
         running.as_mut().poll(task)
     }));
     let (to_other, from_other) = connect(&worker, &on_tokio(builder(TransportKind::Shm))).await;
-    let receiving = tokio::spawn(async move { to_other.recv_tagged_owned(7).await });
+    let receiving = tokio::spawn(async move { to_other.recv_tagged_alloc(7).await });
 
     let start = Instant::now();
     while polls.swap(0, Ordering::Relaxed) != 0 {

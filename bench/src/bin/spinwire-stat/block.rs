@@ -198,11 +198,11 @@ pub fn topics(bytes: &[u8]) -> io::Result<Vec<Value>> {
 }
 
 fn subscriber(mut row: Row<'_>) -> io::Result<Value> {
-    let (id, mode, pid, origin) = (row.word(), row.choice(&MODES)?, row.word(), row.origin());
+    let (id, mode, origin) = (row.word(), row.choice(&MODES)?, row.origin());
     Ok(json!({
         "id": id,
         "mode": mode,
-        "origin": if pid == 0 { origin } else { json!({ "pid": pid }) },
+        "origin": origin,
         "private_data": row.private_data()?,
         "lag": row.word(),
         "missed": row.word(),

@@ -14,16 +14,16 @@ use crate::slots::Slot;
 use crate::status::{STALE_TOPIC, Status, Success, guarded};
 
 /// A subscriber that falls a ring behind hears of the gap, and goes on.
-pub const SPINWIRE_LOSSY: u32 = 0;
-/// It holds up the publisher instead.
-pub const SPINWIRE_RELIABLE: u32 = 1;
-/// It only ever gets the newest message.
-pub const SPINWIRE_LATEST: u32 = 2;
+pub const SPINWIRE_MODE_LOSSY: u32 = 0;
+/// A subscriber that falls a ring behind holds up the publisher.
+pub const SPINWIRE_MODE_RELIABLE: u32 = 1;
+/// A subscriber gets only the newest message.
+pub const SPINWIRE_MODE_LATEST: u32 = 2;
 
 const MODES: [(u32, Mode); 3] = [
-    (SPINWIRE_LOSSY, Mode::Lossy),
-    (SPINWIRE_RELIABLE, Mode::Reliable),
-    (SPINWIRE_LATEST, Mode::Latest),
+    (SPINWIRE_MODE_LOSSY, Mode::Lossy),
+    (SPINWIRE_MODE_RELIABLE, Mode::Reliable),
+    (SPINWIRE_MODE_LATEST, Mode::Latest),
 ];
 
 /// The counters of a publisher, or of a subscriber.

@@ -11,11 +11,9 @@ use super::{MODES, TopicStats, with_topics};
 use crate::arguments::{Growable, Room, bytes, required, text, write_text};
 use crate::handles::Worker;
 use crate::slots::{Slot, with_state};
+use crate::stats::Origin;
 use crate::status::{SPINWIRE_NO_MESSAGE, SPINWIRE_OK, STALE_TOPIC, Status};
 use crate::worker::SPINWIRE_MAX_PRIVATE_DATA;
-
-/// Room for an IP address and a port as text, with its zero byte.
-pub const SPINWIRE_SOCKET_TEXT_CAPACITY: usize = 64;
 
 /// The writing end of a topic.
 #[derive(Clone, Copy)]
@@ -45,12 +43,10 @@ pub struct SubscriberInfo {
     private_data: [u8; SPINWIRE_MAX_PRIVATE_DATA],
     /// Its length.
     private_data_len: usize,
-    /// Where its datagrams come from, as text. Empty if it reads shared memory.
-    address: [c_char; SPINWIRE_SOCKET_TEXT_CAPACITY],
-    /// `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+    /// Its process and user if it reads shared memory, or else where its datagrams come from.
+    origin: Origin,
+    /// `SPINWIRE_MODE_LOSSY`, `SPINWIRE_MODE_RELIABLE` or `SPINWIRE_MODE_LATEST`.
     mode: u32,
-    /// Its process, or zero if that is on another host or in another PID namespace.
-    pid: u32,
     /// Whether it gets its data by multicast.
     is_multicast: bool,
     /// Whether it is why the last message was refused.
@@ -69,15 +65,12 @@ impl From<&topic::SubscriberInfo> for SubscriberInfo {
             missed: info.missed,
             private_data_len: info.private_data.len(),
             mode: MODES.iter().find(|it| it.1 == info.mode).map_or(u32::MAX, |it| it.0),
-            pid: info.pid.unwrap_or(0),
+            origin: info.origin.into(),
             is_multicast: info.is_multicast,
             is_blocking: info.is_blocking,
             ..Self::zeroed()
         };
         view.private_data[..info.private_data.len()].copy_from_slice(&info.private_data);
-        let address = info.address.map(|address| address.to_string()).unwrap_or_default();
-        // SAFETY: that is the array's length. Every address fits.
-        let _ = unsafe { write_text(&address, view.address.as_mut_ptr(), view.address.len()) };
         view
     }
 }
@@ -104,8 +97,8 @@ pub struct PublisherOptions {
     multicast_hops: u8,
     /// Refuses reliable subscribers.
     forbid_reliable: bool,
-    /// Leaves subscribers on this host that sleep to their own timeouts.
-    let_sleep: bool,
+    /// Does not wake subscribers on this host that sleep: they see messages when their timeouts end.
+    no_wakeups: bool,
 }
 
 // SAFETY: it starts with its size, and has only integers, flags and pointers that may be null.
@@ -114,7 +107,7 @@ unsafe impl Growable for PublisherOptions {}
 impl PublisherOptions {
     unsafe fn apply(self, name: Name) -> Result<Publish, Error> {
         let mut topic =
-            Publish::at(name).allow_reliable(!self.forbid_reliable).wake_sleepers(!self.let_sleep);
+            Publish::at(name).allow_reliable(!self.forbid_reliable).wake_sleepers(!self.no_wakeups);
         if self.ring_bytes != 0 {
             topic = topic.ring_bytes(self.ring_bytes);
         }

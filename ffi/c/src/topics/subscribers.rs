@@ -134,12 +134,12 @@ pub struct SubscriberOptions {
     private_data_len: usize,
     /// Attaches it: while the worker has a handler, progress polls the subscriber with this
     /// callback. Default: the program polls it.
-    visit: Option<
+    on_delivery: Option<
         unsafe extern "C" fn(context: *mut c_void, worker: Worker, delivery: *const Delivery),
     >,
-    /// The first argument of `visit`.
+    /// The first argument of `on_delivery`.
     context: *mut c_void,
-    /// `SPINWIRE_LOSSY`, `SPINWIRE_RELIABLE` or `SPINWIRE_LATEST`.
+    /// `SPINWIRE_MODE_LOSSY`, `SPINWIRE_MODE_RELIABLE` or `SPINWIRE_MODE_LATEST`.
     mode: u32,
     /// After its publisher has closed or was lost, it waits for the next.
     rejoin: bool,
@@ -184,7 +184,7 @@ pub unsafe extern "C" fn spinwire_subscriber_create(
         let made = state.worker.subscriber(unsafe { options.apply(text(name)?.parse()?) }?)?;
         let bits =
             Slot::of(worker)?.topics.borrow_mut().subscribers.insert(|bits| {
-                match options.visit {
+                match options.on_delivery {
                     Some(visit) => state
                         .worker
                         .attach(bits, made)

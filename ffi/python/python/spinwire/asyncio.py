@@ -226,11 +226,18 @@ class Publisher(_Wrapper):
         async with asyncio.timeout(timeout):
             await self._driver.finish(self._native.close())
 
+    def abort(self) -> None:
+        """Ends the topic by force, which its subscribers see as a failure."""
+        self._native.abort()
+
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_exception: object) -> None:
-        await self.close()
+    async def __aexit__(self, kind: type[BaseException] | None, *_rest: object) -> None:
+        if kind is None:
+            await self.close()
+        else:
+            self.abort()
 
 
 class Subscriber(_Closing):

@@ -23,14 +23,14 @@ struct Kept {
 
 /// An active message with all of its data.
 #[derive(Debug)]
-pub struct OwnedMessage {
+pub struct ActiveMessage {
     source: Endpoint,
     id: u16,
     header: Header,
     data: Buffer,
 }
 
-impl OwnedMessage {
+impl ActiveMessage {
     /// The sender, for [`AsyncWorker::peer`](crate::futures::AsyncWorker::peer).
     pub fn endpoint(&self) -> Endpoint {
         self.source
@@ -111,7 +111,7 @@ impl Tables {
         cx: &mut Context,
         peer: Endpoint,
         spare: &mut Buffer,
-    ) -> Option<Result<OwnedMessage, Error>> {
+    ) -> Option<Result<ActiveMessage, Error>> {
         let inbox = &mut self.peers.entries.get_mut(&peer)?.inbox;
         let &Kept { len, stored, .. } = inbox.kept.front()?;
         let mut data = None;
@@ -132,7 +132,7 @@ impl Tables {
             let _ = cx.resume(peer);
         }
         let Kept { id, header, .. } = inbox.kept.pop_front()?;
-        Some(data.map(|data| OwnedMessage { source: peer, id, header, data }))
+        Some(data.map(|data| ActiveMessage { source: peer, id, header, data }))
     }
 
     /// Like `next_message`, from each peer in turn.
@@ -140,7 +140,7 @@ impl Tables {
         &mut self,
         cx: &mut Context,
         spare: &mut Buffer,
-    ) -> Option<Result<OwnedMessage, Error>> {
+    ) -> Option<Result<ActiveMessage, Error>> {
         (0..self.senders.len()).find_map(|_| {
             let peer = self.senders.pop_front()?;
             let message = self.next_message(cx, peer, spare);

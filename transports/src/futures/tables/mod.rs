@@ -13,7 +13,7 @@ use std::task::Waker;
 
 use zerocopy::FromZeros;
 
-pub use self::inbox::OwnedMessage;
+pub use self::inbox::ActiveMessage;
 pub(super) use self::peers::LINGER;
 pub(super) use self::slots::{Purpose, SlotId};
 pub use self::topics::TopicMessage;

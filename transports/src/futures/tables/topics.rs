@@ -124,7 +124,7 @@ impl Topics {
     /// Whether a poll of that subscriber has something to do, if only to find it gone.
     pub fn is_readable(&self, number: u64) -> bool {
         let reader = self.readers.get(&number);
-        reader.is_none_or(|it| it.subscriber.is_readable() || it.subscriber.is_over())
+        reader.is_none_or(|it| it.subscriber.is_readable() || it.subscriber.has_ended())
     }
 }
 
@@ -154,6 +154,12 @@ impl Tables {
     pub fn remove_reader(&mut self, number: u64) -> Option<Reader> {
         self.notify(|it| it == Interest::Topic(number));
         self.topics.readers.remove(&number)
+    }
+
+    /// The caller drops it outside the lock, with whatever its admission function holds.
+    pub fn remove_publisher(&mut self, number: u64) -> Option<Publisher> {
+        self.notify(|it| it == Interest::Work);
+        self.topics.publishers.remove(&number)
     }
 
     pub fn close_publishers(&mut self, is_chosen: impl Fn(u64) -> bool) {

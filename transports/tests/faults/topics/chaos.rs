@@ -38,7 +38,7 @@ fn subscribing(kind: TransportKind, parent: Parent) {
     let mut topic = Subscribe::to(name).mode(mode).rejoin(true).start(Start::Oldest);
     loop {
         let mut reader = Reader::new(&mut worker, topic.clone());
-        while !reader.subscriber.is_over() {
+        while !reader.subscriber.has_ended() {
             worker.wait(&mut Hold, PATIENCE);
             let account = &mut reader.account;
             reader.subscriber.poll(1 + random.below(100) as usize, |delivery| {

@@ -2,7 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use spinwire::{Context, Handler, PrivateData, Verdict};
+use spinwire::topic::SubscriberInfo;
+use spinwire::{Context, Handler, PeerOrigin, PrivateData, Verdict};
 
 use super::rig::*;
 
@@ -94,7 +95,7 @@ fn subscriber_may_come_first(kind: TransportKind) {
     let mut patient = Reader::new(&mut worker, Subscribe::to(name).start(Start::Oldest));
     let mut hasty = Reader::new(&mut worker, Subscribe::to(name).retry_for(millis(20)));
     assert_eq!(hasty.end(&mut worker), Error::Timeout);
-    assert!(hasty.subscriber.is_over() && !patient.subscriber.is_readable());
+    assert!(hasty.subscriber.has_ended() && !patient.subscriber.is_readable());
     let mut publisher = worker.publisher(name).unwrap();
     publish_next(&mut publisher, 1).unwrap();
     patient.until(&mut worker, |account| account.received == 1);
@@ -168,8 +169,9 @@ fn publisher_sees_each_subscriber_with_its_lag_and_losses(kind: TransportKind) {
     });
     let info = rig.publisher.subscribers()[0];
     assert_eq!((info.mode, info.private_data, info.is_blocking), (Mode::Lossy, name, false));
-    assert_eq!(info.pid, (kind == Shm).then(std::process::id));
-    assert_eq!(info.address.is_some(), kind == Udp);
+    let (pid, uid) = (Some(std::process::id()), rustix::process::geteuid().as_raw());
+    assert_eq!(info.origin == PeerOrigin::Process { pid, uid }, kind == Shm);
+    assert_eq!(is_remote(&info), kind == Udp);
     drop(lossy);
     spin(&mut rig.worker, || rig.publisher.stats().subscribers == 1);
     assert_eq!(rig.publisher.subscribers()[0].mode, Mode::Latest);
@@ -324,7 +326,11 @@ fn one_topic_serves_this_host_and_the_network_at_once(kind: TransportKind) {
         }
         [&mut remote, &mut local].map(|it| (it.poll(256), it.account.received).1) == [30_000; 2]
     });
-    assert_eq!(publisher.subscribers().iter().filter(|info| info.address.is_some()).count(), 1);
+    assert_eq!(publisher.subscribers().into_iter().filter(is_remote).count(), 1);
     assert_eq!(local.subscriber.stats().network.datagrams, 0);
     assert!(remote.subscriber.stats().network.datagrams > 1000);
+}
+
+fn is_remote(info: &SubscriberInfo) -> bool {
+    matches!(info.origin, PeerOrigin::Network(_))
 }
