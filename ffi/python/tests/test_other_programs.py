@@ -56,7 +56,8 @@ def test_example_does_what_it_says(example, last_line):
 
 
 def test_samples_in_the_manual_run():
-    samples = (ROOT / "docs/python.md").read_text().split("```python\n")[1:]
+    """They run at once, since most come in pairs."""
+    samples = [it.split("```")[0] for it in (ROOT / "docs/python.md").read_text().split("```python\n")[1:]]
     assert samples
-    for sample in samples:
-        subprocess.run([sys.executable, "-c", sample.split("```")[0]], check=True, timeout=60)
+    processes = [subprocess.Popen(["timeout", "60", sys.executable, "-c", sample]) for sample in samples]
+    assert [process.wait() for process in processes] == [0] * len(samples)
