@@ -82,7 +82,7 @@ impl<T: Transport> Context<T> {
             owner: self.config.worker_id(),
             region: self.regions.name(region)?,
             len: entry.end(),
-            access: entry.access(),
+            access: entry.access,
         })
     }
 

@@ -19,8 +19,6 @@ pub(crate) use ring::Ring;
 pub use table::{FlatTable, Table};
 pub(crate) use timer_tree::TimerTree;
 
-pub use crate::types::{Handle, Memory};
-
 /// The index of no entry.
 pub const NONE: u32 = u32::MAX;
 

@@ -1,6 +1,6 @@
 //! Reusable entries, named by handles that notice reuse.
 
-use core::ops::{Deref, DerefMut, Index, IndexMut};
+use core::ops::{Index, IndexMut};
 
 use super::{Arena, Links, NONE, Nodes, Table};
 use crate::types::{Handle, Usage};
@@ -120,13 +120,17 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     /// Gives an entry back.
     #[inline]
     pub fn free(&mut self, index: u32) {
-        self.entry(index).vacate();
+        self.vacate(index);
     }
 
-    /// A live entry, for several uses with one lookup.
+    /// Gives an entry back, with a last look at its value.
     #[inline]
-    pub fn entry(&mut self, index: u32) -> Entry<'_, T, CHAINS> {
-        Entry { slot: &mut self.slots[index], index, free: &mut self.free, used: &mut self.used }
+    pub fn vacate(&mut self, index: u32) -> &mut T {
+        let slot = &mut self.slots[index];
+        slot.generation = slot.generation.wrapping_add(1) & !1;
+        slot.next_free = core::mem::replace(&mut self.free, index);
+        self.used -= 1;
+        &mut slot.value
     }
 
     /// Whether `handle` names an entry, and is not stale.
@@ -140,12 +144,6 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     #[inline]
     pub fn get(&self, handle: Handle) -> Option<&T> {
         self.is_current(handle).then(|| &self[handle.index()])
-    }
-
-    /// Like [`Pool::get`], for writing.
-    #[inline]
-    pub fn get_mut(&mut self, handle: Handle) -> Option<&mut T> {
-        self.is_current(handle).then(|| &mut self[handle.index()])
     }
 
     /// The handle of a live entry.
@@ -168,47 +166,6 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     /// Every live entry.
     pub fn iter(&self) -> impl Iterator<Item = (Handle, &T)> {
         (0..self.capacity() as u32).filter_map(|index| Some((self.live(index)?, &self[index])))
-    }
-}
-
-/// See [`Pool::entry`].
-pub struct Entry<'a, T, const CHAINS: usize> {
-    slot: &'a mut Slot<T, CHAINS>,
-    index: u32,
-    free: &'a mut u32,
-    used: &'a mut u32,
-}
-
-impl<'a, T, const CHAINS: usize> Entry<'a, T, CHAINS> {
-    /// Its handle.
-    #[inline]
-    pub fn handle(&self) -> Handle {
-        Handle::new(self.index, self.slot.generation)
-    }
-
-    /// Gives it back, with a last look at its value.
-    #[inline]
-    pub fn vacate(self) -> &'a mut T {
-        self.slot.generation = self.slot.generation.wrapping_add(1) & !1;
-        self.slot.next_free = core::mem::replace(self.free, self.index);
-        *self.used -= 1;
-        &mut self.slot.value
-    }
-}
-
-impl<T, const CHAINS: usize> Deref for Entry<'_, T, CHAINS> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        &self.slot.value
-    }
-}
-
-impl<T, const CHAINS: usize> DerefMut for Entry<'_, T, CHAINS> {
-    #[inline]
-    fn deref_mut(&mut self) -> &mut T {
-        &mut self.slot.value
     }
 }
 

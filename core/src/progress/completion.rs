@@ -126,7 +126,7 @@ impl<T: Transport> Context<T> {
         let handle =
             self.open_request(None, RequestState::Passive, Data::default(), Delivery::Caller);
         self.regions.deregister(region, handle.index());
-        let (mut pins, mut next) = (self.regions.pins(region), 0);
+        let (mut pins, mut next) = (self.regions[region].pins, 0);
         while pins != 0
             && let Some(link) = self.links.next_from(next)
         {

@@ -13,17 +13,18 @@ use crate::{
 
 const EXHAUSTED: Error = Error::Exhausted(Resource::Region);
 
+/// It is lent only for reading.
 #[derive(Default)]
 pub(crate) struct RegionEntry {
     /// Never dereferenced while peers can write it, and never dropped here.
     buffer: Buffer,
-    access: Access,
+    pub access: Access,
     /// What peers call it, if that is not its handle.
     number: Option<u64>,
     /// The offset of its first byte. Unless that is zero, the transport does not know the region.
     origin: u64,
     /// Peers that have it attached, and frames and replies that are using it.
-    pins: u32,
+    pub pins: u32,
     /// The request that waits for the pins to end. The region's handle is stale by then.
     deregistration: Option<RequestId>,
 }
@@ -50,10 +51,6 @@ impl RegionEntry {
     /// Whether peers may reach it by other means than frames.
     pub fn is_with_transport(&self) -> bool {
         self.origin == 0
-    }
-
-    pub fn access(&self) -> Access {
-        self.access
     }
 
     /// The memory itself, if no peer has the right to change it.
@@ -155,10 +152,6 @@ impl Regions {
         let entry = &self[region];
         entry.access.permits(right, entry.end(), address.offset, len)?;
         Ok((region, entry.part(address.offset, len as usize)?))
-    }
-
-    pub fn pins(&self, region: RegionId) -> u32 {
-        self[region].pins
     }
 
     pub fn pin(&mut self, region: RegionId) {

@@ -1,5 +1,6 @@
 //! What a link knows of the other process, and the control messages on their socket.
 
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 
 use spinwire_core::Error;
@@ -9,7 +10,7 @@ use spinwire_linux::{Epoll, Interest, LocalSocket, MemoryFile, Received, RemoteM
 use super::handshake::Process;
 use super::large::LargeRings;
 use super::pair::Role;
-use super::segments::{Exported, Imported};
+use super::segments::{Imported, MAX_EXPORTED};
 use super::token::Watched;
 use crate::common::{Exposures, system};
 use crate::shareable::{Allocator, Segment};
@@ -42,7 +43,8 @@ pub(super) struct Peer {
     pub(super) may_hold_region: bool,
     pub(super) exposures: Exposures,
     pub(super) imported: Imported,
-    exported: Exported,
+    /// The address of each of our segments that the peer has, by its number.
+    exported: BTreeMap<u64, u64>,
 }
 
 impl Peer {
@@ -71,7 +73,7 @@ impl Peer {
             may_hold_region: false,
             exposures: Exposures::new(),
             imported: Imported::default(),
-            exported: Exported::default(),
+            exported: BTreeMap::new(),
         }))
     }
 
@@ -145,12 +147,12 @@ impl Peer {
 
     /// Passes a segment to the peer unless it has it already, and says whether it has it now.
     pub(super) fn export(&mut self, segment: &Segment) -> bool {
-        if self.exported.contains(segment.id) {
+        if self.exported.contains_key(&segment.id) {
             return true;
         }
         let message = [EXPORT, segment.id, segment.address()];
-        let sent =
-            !self.exported.is_full() && send_control(&self.socket, message, Some(&segment.file));
+        let sent = self.exported.len() < MAX_EXPORTED
+            && send_control(&self.socket, message, Some(&segment.file));
         if sent {
             self.exported.insert(segment.id, segment.address());
         }
@@ -160,7 +162,7 @@ impl Peer {
     /// Tells the peer to unmap what `allocator` has freed. `false` if that must be tried again.
     pub(super) fn withdraw_freed(&mut self, allocator: &Allocator) -> bool {
         let mut has_room = true;
-        self.exported.retain(|id, address| {
+        self.exported.retain(|&id, &mut address| {
             if allocator.has_segment(id, address) {
                 return true;
             }

@@ -1,4 +1,4 @@
-//! The shareable segments that are known on one link: ours that the peer has, and the peer's.
+//! The peer's shareable segments, as one link has mapped them.
 //!
 //! A segment is passed once, and stays mapped until its owner frees it. Mapping one is slow, so
 //! none is evicted for another. Memory in a segment that the peer lacks is copied some other way.
@@ -13,32 +13,9 @@ use spinwire_linux::{Mapping, MemoryFile};
 
 use crate::common::locate;
 
-const MAX_EXPORTED: usize = 4096;
+pub(super) const MAX_EXPORTED: usize = 4096;
 /// A withdrawn segment stays mapped while a region in it is attached, so there can be more.
 const MAX_IMPORTED: usize = 2 * MAX_EXPORTED;
-
-/// The address of each of our segments that the peer has, by its number.
-#[derive(Default)]
-pub(super) struct Exported(BTreeMap<u64, u64>);
-
-impl Exported {
-    pub(super) fn contains(&self, id: u64) -> bool {
-        self.0.contains_key(&id)
-    }
-
-    pub(super) fn is_full(&self) -> bool {
-        self.0.len() == MAX_EXPORTED
-    }
-
-    pub(super) fn insert(&mut self, id: u64, address: u64) {
-        self.0.insert(id, address);
-    }
-
-    /// Keeps those whose number and address `keep` accepts.
-    pub(super) fn retain(&mut self, mut keep: impl FnMut(u64, u64) -> bool) {
-        self.0.retain(|&id, &mut address| keep(id, address));
-    }
-}
 
 /// The peer's segments that are mapped here. A window names one in the second word of its key.
 #[derive(Default)]

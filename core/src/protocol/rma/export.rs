@@ -107,7 +107,7 @@ fn share<T: Transport>(
         .filter(|&region| regions[region].is_with_transport())
         .and_then(|region| Some((region, connection.transport.share(link, region)?)));
     let grant = shared.map(|(region, (window, access))| {
-        (window, regions[region].span().raw().len() as u64, access & regions[region].access())
+        (window, regions[region].span().raw().len() as u64, access & regions[region].access)
     });
     connection.send_frame(Frame::Attached { slot, grant }, false)?;
     let Some((region, _)) = shared else { return Ok(Export::Free) };

@@ -179,7 +179,7 @@ impl Requests {
     /// Frees a complete request whose handle the program has never had.
     #[inline(always)]
     fn free(&mut self, request: RequestId) -> Completion {
-        self.pool.entry(request).vacate().take_completion(None)
+        self.pool.vacate(request).take_completion(None)
     }
 
     /// Ends the start of an operation: takes its completion, or else leaves that to the handler.
@@ -210,7 +210,7 @@ impl Requests {
         if delivery == Delivery::Handler {
             self.completions.remove(&mut self.pool, request.index());
         }
-        Ok(Some(self.pool.entry(request.index()).vacate().take_completion(Some(request))))
+        Ok(Some(self.pool.vacate(request.index()).take_completion(Some(request))))
     }
 
     #[inline]
@@ -222,9 +222,8 @@ impl Requests {
     #[inline(always)]
     pub fn next_completion(&mut self) -> Option<Completion> {
         let request = self.completions.pop(&mut self.pool)?;
-        let entry = self.pool.entry(request);
-        let request = Request(entry.handle());
-        Some(entry.vacate().take_completion(Some(request)))
+        let handle = Request(self.pool.handle(request));
+        Some(self.pool.vacate(request).take_completion(Some(handle)))
     }
 
     /// Changes who gets the completion of a request that the program holds, even if it is complete.

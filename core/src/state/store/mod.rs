@@ -169,7 +169,7 @@ impl Store {
         }
         self.set_content(record, Content::Nothing);
         self.endpoints[endpoint.index() as usize].all.remove(&mut self.records, record);
-        match self.records.entry(record).vacate().cost {
+        match self.records.vacate(record).cost {
             Some(cost) => {
                 endpoint.receive_credit_mut().end_hold(cost);
                 endpoint.return_credit(cost);
