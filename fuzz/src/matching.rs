@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use spinwire_core::matching::{Arrivals, Pattern, Receives};
+use spinwire_core::matching::{Pattern, Receives, UnexpectedQueue};
 use spinwire_core::memory::{Arena, NONE};
 
 use super::input::Input;
@@ -16,11 +16,13 @@ pub fn run(data: &[u8]) {
     let (input, mut scratch) = (&mut Input(data), Scratch::default());
     // SAFETY: the scratch is declared first, so it is dropped last.
     let arena = &mut Arena::new(unsafe {
-        scratch.memory(Receives::bytes(CAPACITY, SOURCES) + Arrivals::bytes(CAPACITY))
+        scratch.memory(Receives::bytes(CAPACITY, SOURCES) + UnexpectedQueue::bytes(CAPACITY))
     });
     let salt = input.byte().into();
-    let (mut receives, mut arrivals) =
-        (Receives::new(arena, CAPACITY, SOURCES, salt), Arrivals::new(arena, CAPACITY, salt));
+    let (mut receives, mut arrivals) = (
+        Receives::new(arena, CAPACITY, SOURCES, salt),
+        UnexpectedQueue::new(arena, CAPACITY, salt),
+    );
     let (mut posted, mut arrived) = (Vec::<(u32, Pattern)>::new(), Vec::<(u32, u64, u32)>::new());
     let mut free: Vec<u32> = (0..CAPACITY as u32).collect();
     while let (Some(step), Some(&number)) = (input.step(), free.last()) {

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use spinwire::{EndpointState, Hold, TransportKind, Worker};
 use spinwire_core::arbiter::{Answer, Arbiter, Group};
 use spinwire_core::fifo::{Entry, Geometry, Line, Mpsc, ring};
-use spinwire_core::matching::{Arrivals, Pattern, Receives};
+use spinwire_core::matching::{Pattern, Receives, UnexpectedQueue};
 use spinwire_core::memory::{Arena, Links, NONE};
 use spinwire_core::transport::Header;
 
@@ -70,7 +70,8 @@ fn matching(harness: &Harness) {
     for depth in [0, 1000] {
         let capacity = depth as usize + 1;
         let mut receives = Receives::new(&mut arena(Receives::bytes(capacity, 8)), capacity, 8, 7);
-        let mut arrivals = Arrivals::new(&mut arena(Arrivals::bytes(capacity)), capacity, 7);
+        let mut arrivals =
+            UnexpectedQueue::new(&mut arena(UnexpectedQueue::bytes(capacity)), capacity, 7);
         for other in 0..depth {
             let tag = 1000 + u64::from(other);
             receives.post(other, Pattern { tag, mask: 0xffff_ffff, source: NONE });

@@ -269,8 +269,9 @@ impl<W: Word> Reader<W> {
             self.copied = self.fetch(budget);
         }
         let end = self.copied.map_or(self.place.sequence, |header| header.sequence);
-        let is_news = self.mode != Mode::Latest || self.copied.is_some();
-        let missed = self.missed_from.take_if(|_| is_news).map(|first| end.wrapping_sub(first));
+        let reports_missed = self.mode != Mode::Latest || self.copied.is_some();
+        let missed =
+            self.missed_from.take_if(|_| reports_missed).map(|first| end.wrapping_sub(first));
         missed.inspect(|&count| self.cursor().count_missed(count));
         let item = match missed {
             Some(count) if self.mode != Mode::Latest => {

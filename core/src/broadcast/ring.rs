@@ -280,7 +280,7 @@ impl<W: Word> Ring<W> {
     }
 
     /// Whether a reader at `place` would find something: a record, a gap, or the ring's end.
-    pub fn has_news_for(&self, place: Place) -> bool {
+    pub fn is_readable_at(&self, place: Place) -> bool {
         self.mark(place.position) == place.sequence
             || self.tail() > place.position
             || self.control().state.load(Relaxed) == CLOSED

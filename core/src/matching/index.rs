@@ -138,8 +138,8 @@ impl Index {
     #[inline]
     fn bucket(&self, key: Key) -> usize {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
-        let stir = |word: u64| (word ^ word >> 32).wrapping_mul(GOLDEN);
-        (stir(stir(key.word ^ self.salt) ^ u64::from(key.scope)) >> 32) as usize
+        let mix = |word: u64| (word ^ word >> 32).wrapping_mul(GOLDEN);
+        (mix(mix(key.word ^ self.salt) ^ u64::from(key.scope)) >> 32) as usize
             & (self.buckets.len() - 1)
     }
 }

@@ -7,7 +7,7 @@ mod unexpected;
 
 pub(crate) use index::{Index, Key};
 pub use posted::Receives;
-pub use unexpected::Arrivals;
+pub use unexpected::UnexpectedQueue;
 
 use crate::memory::NONE;
 

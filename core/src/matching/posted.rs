@@ -5,12 +5,12 @@ use arrayvec::ArrayVec;
 use super::{Class, Index, Pattern, SPACE_BITS};
 use crate::memory::{Arena, FlatTable, Links, List, Ring, footprint};
 
-/// The most receives that wait outside the index, and so the most that one arrival has to file.
-const FRESH: usize = 128;
+/// The most receives that wait outside the index, and so the most that one arrival has to index.
+const RECENT: usize = 128;
 const CLASSES: usize = 8;
 
 #[derive(Clone, Copy, Default)]
-struct Filed {
+struct Indexed {
     pattern: Pattern,
     order: u64,
     /// `None` if it is in the scanned list.
@@ -19,7 +19,7 @@ struct Filed {
 
 /// A receive and its pattern, laid out so that two masked comparisons decide a match.
 #[derive(Clone, Copy, Default)]
-struct Fresh {
+struct Recent {
     tag: u64,
     mask: u64,
     source: u32,
@@ -27,7 +27,7 @@ struct Fresh {
     receive: u32,
 }
 
-impl Fresh {
+impl Recent {
     #[inline]
     fn new(receive: u32, pattern: Pattern) -> Self {
         let Pattern { tag, mask, source } = pattern;
@@ -50,15 +50,15 @@ impl Fresh {
 
 /// Posted receives, known by numbers below the capacity.
 pub struct Receives {
-    /// The newest receives, all younger than every filed one.
-    fresh: Ring<Fresh, FRESH>,
-    filed_count: usize,
-    filed: FlatTable<Filed>,
+    /// The newest receives, all younger than every indexed one.
+    recent: Ring<Recent, RECENT>,
+    indexed_count: usize,
+    indexed: FlatTable<Indexed>,
     next_order: u64,
     /// Each class, and how many receives it has; one with none is free for another.
     classes: ArrayVec<(Class, u32), CLASSES>,
     index: Index,
-    /// The filed receives that name a source, by its endpoint.
+    /// The indexed receives that name a source, by its endpoint.
     by_endpoint: &'static mut [List],
     endpoint_links: FlatTable<Links>,
     scanned: List,
@@ -68,7 +68,7 @@ pub struct Receives {
 impl Receives {
     /// The memory that [`Receives::new`] takes.
     pub const fn bytes(capacity: usize, endpoints: usize) -> usize {
-        FlatTable::<Filed>::bytes(capacity)
+        FlatTable::<Indexed>::bytes(capacity)
             + Index::bytes(capacity)
             + 2 * FlatTable::<Links>::bytes(capacity)
             + footprint::<List>(endpoints)
@@ -77,9 +77,9 @@ impl Receives {
     /// Room for `capacity` receives, whose sources are numbered below `endpoints`.
     pub fn new(arena: &mut Arena, capacity: usize, endpoints: usize, salt: u64) -> Self {
         Self {
-            fresh: Ring::default(),
-            filed_count: 0,
-            filed: FlatTable::new(arena, capacity),
+            recent: Ring::default(),
+            indexed_count: 0,
+            indexed: FlatTable::new(arena, capacity),
             next_order: 0,
             classes: Default::default(),
             index: Index::new(arena, capacity, salt),
@@ -91,14 +91,14 @@ impl Receives {
     }
 
     pub(crate) fn growth_bytes(&self, capacity: usize) -> usize {
-        self.filed.growth_bytes(capacity)
+        self.indexed.growth_bytes(capacity)
             + self.index.growth_bytes(capacity)
             + self.endpoint_links.growth_bytes(capacity)
             + self.links.growth_bytes(capacity)
     }
 
     pub(crate) fn grow_to(&mut self, arena: &mut Arena, capacity: usize) {
-        self.filed.grow_to(arena, capacity);
+        self.indexed.grow_to(arena, capacity);
         self.index.grow_to(arena, capacity);
         self.endpoint_links.grow_to(arena, capacity);
         self.links.grow_to(arena, capacity);
@@ -106,30 +106,30 @@ impl Receives {
 
     /// The number of receives.
     pub fn count(&self) -> usize {
-        self.fresh.len() + self.filed_count
+        self.recent.len() + self.indexed_count
     }
 
     /// Whether there is no receive.
     #[inline]
     pub fn is_empty(&self) -> bool {
-        self.fresh.is_empty() && self.filed_count == 0
+        self.recent.is_empty() && self.indexed_count == 0
     }
 
     /// Adds a receive, after all the others.
     #[inline]
     pub fn post(&mut self, receive: u32, pattern: Pattern) {
-        if self.fresh.is_full() {
-            self.file_oldest();
+        if self.recent.is_full() {
+            self.index_oldest();
         }
-        self.fresh.push(Fresh::new(receive, pattern));
+        self.recent.push(Recent::new(receive, pattern));
     }
 
     /// Takes the earliest receive that accepts a message.
     #[inline(always)]
     pub fn take(&mut self, tag: u64, source: u32) -> Option<u32> {
-        if self.filed_count == 0 {
-            let oldest = self.take_oldest_fresh(tag, source);
-            if oldest.is_some() || self.fresh.is_empty() {
+        if self.indexed_count == 0 {
+            let oldest = self.take_oldest_recent(tag, source);
+            if oldest.is_some() || self.recent.is_empty() {
                 return oldest;
             }
         }
@@ -137,20 +137,20 @@ impl Receives {
     }
 
     #[inline]
-    fn take_oldest_fresh(&mut self, tag: u64, source: u32) -> Option<u32> {
-        self.fresh.pop_if(|it| it.accepts(tag, source)).map(|it| it.receive)
+    fn take_oldest_recent(&mut self, tag: u64, source: u32) -> Option<u32> {
+        self.recent.pop_if(|it| it.accepts(tag, source)).map(|it| it.receive)
     }
 
     #[inline(never)]
     fn search(&mut self, tag: u64, source: u32) -> Option<u32> {
-        if self.filed_count != 0
-            && let Some(receive) = self.take_filed(tag, source)
+        if self.indexed_count != 0
+            && let Some(receive) = self.take_indexed(tag, source)
         {
             return Some(receive);
         }
-        while !self.fresh.is_empty() {
-            match self.take_oldest_fresh(tag, source) {
-                None => self.file_oldest(),
+        while !self.recent.is_empty() {
+            match self.take_oldest_recent(tag, source) {
+                None => self.index_oldest(),
                 taken => return taken,
             }
         }
@@ -159,25 +159,25 @@ impl Receives {
 
     /// Takes out a receive that was posted.
     pub fn cancel(&mut self, receive: u32) {
-        self.file_all();
-        self.unfile(receive);
+        self.index_all();
+        self.remove_indexed(receive);
     }
 
     /// Takes out the earliest receive that names the endpoint with this index as its source.
     pub fn take_from(&mut self, endpoint: u32) -> Option<u32> {
-        self.file_all();
-        self.by_endpoint[endpoint as usize].first().inspect(|&receive| self.unfile(receive))
+        self.index_all();
+        self.by_endpoint[endpoint as usize].first().inspect(|&receive| self.remove_indexed(receive))
     }
 
-    fn file_all(&mut self) {
-        while !self.fresh.is_empty() {
-            self.file_oldest();
+    fn index_all(&mut self) {
+        while !self.recent.is_empty() {
+            self.index_oldest();
         }
     }
 
     #[cold]
-    fn file_oldest(&mut self) {
-        let Some(oldest) = self.fresh.pop() else { return };
+    fn index_oldest(&mut self) {
+        let Some(oldest) = self.recent.pop() else { return };
         let (pattern, receive) = (oldest.pattern(), oldest.receive);
         let class = pattern.class();
         let known = self.classes.iter().position(|&(other, _)| other == class);
@@ -192,10 +192,10 @@ impl Receives {
         if let Some(endpoint) = pattern.endpoint() {
             self.by_endpoint[endpoint as usize].push(&mut self.endpoint_links, receive);
         }
-        self.filed[receive] =
-            Filed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
+        self.indexed[receive] =
+            Indexed { pattern, order: self.next_order, class: number.map(|number| number as u8) };
         self.next_order += 1;
-        self.filed_count += 1;
+        self.indexed_count += 1;
     }
 
     fn free_class(&mut self) -> Option<usize> {
@@ -205,26 +205,29 @@ impl Receives {
         })
     }
 
-    fn take_filed(&mut self, tag: u64, source: u32) -> Option<u32> {
-        let mut earliest =
-            self.scanned.iter(&self.links).find(|&it| self.filed[it].pattern.accepts(tag, source));
+    fn take_indexed(&mut self, tag: u64, source: u32) -> Option<u32> {
+        let mut earliest = self
+            .scanned
+            .iter(&self.links)
+            .find(|&it| self.indexed[it].pattern.accepts(tag, source));
         for (number, &(class, count)) in self.classes.iter().enumerate() {
             if count != 0
                 && let Some(receive) = self.index.first(class.key(number, tag, source))
-                && earliest.is_none_or(|other| self.filed[receive].order < self.filed[other].order)
+                && earliest
+                    .is_none_or(|other| self.indexed[receive].order < self.indexed[other].order)
             {
                 earliest = Some(receive);
             }
         }
-        earliest.inspect(|&receive| self.unfile(receive))
+        earliest.inspect(|&receive| self.remove_indexed(receive))
     }
 
-    fn unfile(&mut self, receive: u32) {
-        self.filed_count -= 1;
-        if let Some(endpoint) = self.filed[receive].pattern.endpoint() {
+    fn remove_indexed(&mut self, receive: u32) {
+        self.indexed_count -= 1;
+        if let Some(endpoint) = self.indexed[receive].pattern.endpoint() {
             self.by_endpoint[endpoint as usize].remove(&mut self.endpoint_links, receive);
         }
-        match self.filed[receive].class {
+        match self.indexed[receive].class {
             Some(number) => {
                 self.classes[usize::from(number)].1 -= 1;
                 self.index.remove(receive);

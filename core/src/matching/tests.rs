@@ -34,7 +34,7 @@ proptest! {
     #[test]
     fn matching_agrees_with_a_plain_list(steps in steps(), salt: u64) {
         let mut receives = Receives::new(&mut Arena::leaked(Receives::bytes(1, 3)), 1, 3, salt);
-        let mut arrivals = Arrivals::new(&mut Arena::leaked(Arrivals::bytes(1)), 1, salt);
+        let mut arrivals = UnexpectedQueue::new(&mut Arena::leaked(UnexpectedQueue::bytes(1)), 1, salt);
         let (mut posted, mut arrived) = (Vec::<(u32, Pattern)>::new(), Vec::<(u32, u64, u32)>::new());
         for (id, step) in (0u32..).zip(steps) {
             let room = id as usize + 1;

@@ -32,7 +32,7 @@ impl Nodes<0> for Table<Entry> {
 }
 
 /// Unexpected messages, known by numbers below the capacity.
-pub struct Arrivals {
+pub struct UnexpectedQueue {
     order: List,
     count: usize,
     entries: Table<Entry>,
@@ -50,8 +50,8 @@ fn node(message: u32, class: usize) -> u32 {
     message * CLASSES as u32 + class as u32
 }
 
-impl Arrivals {
-    /// The memory that [`Arrivals::new`] takes.
+impl UnexpectedQueue {
+    /// The memory that [`UnexpectedQueue::new`] takes.
     pub const fn bytes(capacity: usize) -> usize {
         Table::<Entry>::bytes(capacity) + Index::bytes(capacity * CLASSES)
     }

@@ -199,7 +199,7 @@ pub struct Arrival {
     pub body: Option<NonNull<u8>>,
 }
 
-/// News from a transport.
+/// What a transport reports about its links.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum LinkEvent {

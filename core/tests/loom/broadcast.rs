@@ -195,7 +195,7 @@ fn sleeper_sees_the_message_or_the_writer_sees_the_sleeper() {
         let sleeper = reading(&memory, Mode::Reliable, |memory, reader| {
             reader.poll(1, |_| {});
             memory.cursor.arm(&memory.sleepers);
-            !memory.ring().has_news_for(memory.cursor.place())
+            !memory.ring().is_readable_at(memory.cursor.place())
         });
         publish(&mut writer, 8, |_| true);
         let wakes = memory.sleepers.take() && memory.cursor.awaited() == Some(2);

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Longer than every timeout, and still a hang.
-const PATIENCE_NS: u64 = 60_000 * MS;
+const TIMEOUT_NS: u64 = 60_000 * MS;
 const MOST_ROUNDS: usize = 50_000;
 
 /// `Err` says what has yet to happen.
@@ -50,7 +50,7 @@ pub fn finish(world: &World) {
 /// its wakeup hangs.
 fn settle(world: &World, chore: fn(&mut Program), goal: impl Fn(&mut Program) -> Goal) {
     world.nodes.iter().for_each(|node| node.borrow_mut().is_asleep = false);
-    let (deadline_ns, mut pause_ns) = (now_ns() + PATIENCE_NS, 50 * US);
+    let (deadline_ns, mut pause_ns) = (now_ns() + TIMEOUT_NS, 50 * US);
     for round in 0.. {
         let mut work = 0;
         for node in &world.nodes {
@@ -172,7 +172,7 @@ fn close_all(program: &mut Program) {
     }
     for channel in channels(program) {
         if has_free_request(program) {
-            program.close(channel, Duration::from_nanos(2 * PATIENCE_NS));
+            program.close(channel, Duration::from_nanos(2 * TIMEOUT_NS));
         }
     }
 }

@@ -179,7 +179,7 @@ impl World {
             self.start(&mut node);
             node.find_peers();
         } else if victim.is_some() || below(1000) < self.fault_rate {
-            node.suffer();
+            node.inject_fault();
         } else if percent(1) {
             node.paused_until_ns = soon(pick(&[200 * US, 2 * MS]));
         } else if percent(3) && self.blocked.get().is_none() {
@@ -256,7 +256,7 @@ impl Node {
         }
     }
 
-    /// Strangers connect, and hang up without a word a little later.
+    /// Clients connect, send no hello, and hang up a little later.
     fn be_crowded(&self) {
         if !model::with(|model| model.is_calm) {
             links::with(|links| (0..below(20)).for_each(|_| links.add_stranger(self.index)));
@@ -264,7 +264,7 @@ impl Node {
     }
 
     /// Breaks a link, kills the process, or lets it drop its worker in the middle of everything.
-    fn suffer(&mut self) {
+    fn inject_fault(&mut self) {
         if percent(40) {
             log!("node {} loses a link", self.index);
             return links::with(|links| links.cut(self.index));

@@ -2,9 +2,9 @@
 
 use super::{Settings, nanoseconds};
 
-/// After traffic, so many polls come this many times as often.
-const LIVELY_POLLS: u32 = 500;
-const LIVELY_FACTOR: u64 = 5;
+/// After traffic, the next `FAST_POLLS` polls come `FAST_FACTOR` times as often.
+const FAST_POLLS: u32 = 500;
+const FAST_FACTOR: u64 = 5;
 
 /// An empty system call costs more than a whole message through shared memory. So beside active
 /// shared-memory links, quiet sockets are polled only at an interval.
@@ -12,7 +12,7 @@ const LIVELY_FACTOR: u64 = 5;
 pub(crate) struct Pace {
     interval_ns: u64,
     next_ns: u64,
-    lively_polls: u32,
+    fast_polls_left: u32,
     /// Whether the multiplexer's fast member is active.
     pub(crate) is_throttled: bool,
 }
@@ -20,7 +20,7 @@ pub(crate) struct Pace {
 impl Pace {
     pub(crate) fn new(settings: &Settings) -> Self {
         let interval_ns = nanoseconds(settings.network_poll_interval);
-        Self { interval_ns, next_ns: 0, lively_polls: 0, is_throttled: false }
+        Self { interval_ns, next_ns: 0, fast_polls_left: 0, is_throttled: false }
     }
 
     /// The time before which no pass polls.
@@ -33,8 +33,8 @@ impl Pace {
     pub(crate) fn is_due(&mut self, now_ns: u64) -> bool {
         let is_due = now_ns >= self.next_ns();
         if is_due && self.is_throttled {
-            let factor = if self.lively_polls > 0 { LIVELY_FACTOR } else { 1 };
-            self.lively_polls = self.lively_polls.saturating_sub(1);
+            let factor = if self.fast_polls_left > 0 { FAST_FACTOR } else { 1 };
+            self.fast_polls_left = self.fast_polls_left.saturating_sub(1);
             self.next_ns = now_ns.saturating_add(self.interval_ns / factor);
         }
         is_due
@@ -43,7 +43,7 @@ impl Pace {
     /// Makes the next pass poll, because more may follow what this one found.
     #[inline]
     pub(crate) fn hurry(&mut self) {
-        (self.next_ns, self.lively_polls) = (0, LIVELY_POLLS);
+        (self.next_ns, self.fast_polls_left) = (0, FAST_POLLS);
     }
 }
 
@@ -53,7 +53,8 @@ mod tests {
 
     #[test]
     fn polls_are_closer_for_a_while_after_traffic() {
-        let mut pace = Pace { interval_ns: 100, next_ns: 0, lively_polls: 0, is_throttled: true };
+        let mut pace =
+            Pace { interval_ns: 100, next_ns: 0, fast_polls_left: 0, is_throttled: true };
         let polls = |pace: &mut Pace, times: std::ops::Range<u64>| {
             times.filter(|&now_ns| pace.is_due(now_ns)).count()
         };

@@ -8,14 +8,14 @@ use spinwire_core::broadcast::repair::{Refusal, Request};
 use spinwire_core::{Error, PeerOrigin};
 use spinwire_linux::{LocalListener, MemoryFile};
 
-use super::handshake::{Connection, Note};
+use super::handshake::{Connection, Control};
 use super::watch::{Watched, Watcher};
 use super::{Setup, address};
 use crate::common::{ListenSocket, ListenSockets, Name, report, system};
 
 /// The most connections that one housekeeping accepts.
 const ACCEPTS_PER_ROUND: usize = 16;
-/// Beyond this, the oldest silent connection is dropped. A real subscriber then calls again.
+/// Beyond this, the oldest silent connection is dropped. A real subscriber then connects again.
 const MAX_AWAITING_HELLO: usize = 64;
 
 struct AwaitingHello {
@@ -25,7 +25,7 @@ struct AwaitingHello {
 }
 
 /// A subscriber on this host that has said hello.
-pub(super) struct Applicant {
+pub(super) struct LocalJoin {
     pub serial: u32,
     pub connection: Connection,
     pub request: Request,
@@ -84,16 +84,16 @@ impl Acceptor {
     }
 
     /// Reads the hello of a connection, if that is one of these and has sent it.
-    pub fn hear(&mut self, serial: u32, now_ns: u64) -> Option<Applicant> {
+    pub fn read_hello(&mut self, serial: u32, now_ns: u64) -> Option<LocalJoin> {
         let index = self.awaiting.iter().position(|it| it.serial == serial)?;
-        let heard = self.awaiting[index].connection.receive().transpose()?;
+        let hello = self.awaiting[index].connection.receive().transpose()?;
         let connection = self.awaiting.remove(index)?.connection;
         let peer = connection.0.credentials().ok()?;
-        let refusal = match heard {
-            Ok(Note::Hello { .. }) if !peer.same_user && !self.other_users => Refusal::OtherUser,
-            Ok(Note::Hello { request, may_sleep, cursor, process }) => {
+        let refusal = match hello {
+            Ok(Control::Hello { .. }) if !peer.same_user && !self.other_users => Refusal::OtherUser,
+            Ok(Control::Hello { request, may_sleep, cursor, process }) => {
                 let origin = PeerOrigin::Process { pid: peer.pid, uid: peer.uid };
-                return Some(Applicant {
+                return Some(LocalJoin {
                     serial,
                     connection,
                     request,
@@ -109,7 +109,7 @@ impl Acceptor {
             }
             _ => Refusal::Version,
         };
-        let _ = connection.send(Note::Refusal(refusal));
+        let _ = connection.send(Control::Refusal(refusal));
         None
     }
 
@@ -133,7 +133,7 @@ impl Acceptor {
 impl Drop for Acceptor {
     fn drop(&mut self) {
         if !self.watcher.is_forked() {
-            // A forked child may hold the sockets too, and would leave callers waiting.
+            // A forked child may hold the sockets too, and would leave subscribers waiting.
             self.sockets.remove(&self.watcher.epoll, 0).iter().for_each(LocalListener::stop);
         }
     }

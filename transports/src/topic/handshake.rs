@@ -1,6 +1,6 @@
 //! What a publisher and a subscriber on one host say over their socket.
 //!
-//! A note is five 64-bit words in this host's byte order: the magic number with the version, the
+//! A message is five 64-bit words in this host's byte order: the magic number with the version, the
 //! kind, and three arguments. A hello adds the private data. A hang-up in place of a welcome means
 //! "try again".
 
@@ -29,8 +29,8 @@ const MALFORMED: Error = Error::Protocol("a topic's handshake is malformed");
 const NO_DESCRIPTORS: Error =
     Error::System { action: "receive a topic's memory", code: Errno::MFILE.raw_os_error() };
 
-/// A note whose memory files are each an `F`, and whose process descriptor is a `P`.
-pub(super) enum Note<F, P> {
+/// A message whose memory files are each an `F`, and whose process descriptor is a `P`.
+pub(super) enum Control<F, P> {
     Hello {
         request: Request,
         may_sleep: bool,
@@ -50,33 +50,33 @@ pub(super) enum Note<F, P> {
     Wake,
 }
 
-pub(super) type Outgoing<'a> = Note<&'a MemoryFile, BorrowedFd<'a>>;
-pub(super) type Incoming = Note<MemoryFile, OwnedFd>;
+pub(super) type Outgoing<'a> = Control<&'a MemoryFile, BorrowedFd<'a>>;
+pub(super) type Incoming = Control<MemoryFile, OwnedFd>;
 
 /// One end of the socket. Dropping it hangs up, even if a forked child has a copy.
 pub(super) struct Connection(pub Watching<LocalSocket>);
 
 impl Connection {
-    pub fn send(&self, note: Outgoing<'_>) -> Result<(), Error> {
+    pub fn send(&self, message: Outgoing<'_>) -> Result<(), Error> {
         let mut descriptors = ArrayVec::<_, MAX_DESCRIPTORS>::new();
         let mut private_data = PrivateData::EMPTY;
-        let [kind, first, second, third] = match note {
-            Note::Hello { request, may_sleep, cursor, process } => {
+        let [kind, first, second, third] = match message {
+            Control::Hello { request, may_sleep, cursor, process } => {
                 descriptors.extend([cursor.as_fd()].into_iter().chain(process));
                 private_data = request.private_data;
                 let flags = request.mode as u64 | u64::from(may_sleep) << 8;
                 [HELLO, flags, request.stream, request.sequence]
             }
-            Note::Refusal(refusal) => [REFUSAL, refusal as u64, 0, 0],
-            Note::Welcome { stream, start, ring, sleepers, process } => {
+            Control::Refusal(refusal) => [REFUSAL, refusal as u64, 0, 0],
+            Control::Welcome { stream, start, ring, sleepers, process } => {
                 descriptors.extend([ring.as_fd(), sleepers.as_fd()].into_iter().chain(process));
                 [WELCOME, stream, start.position, start.sequence]
             }
-            Note::Successor(ring) => {
+            Control::Successor(ring) => {
                 descriptors.push(ring.as_fd());
                 [SUCCESSOR, 0, 0, 0]
             }
-            Note::Wake => [WAKE, 0, 0, 0],
+            Control::Wake => [WAKE, 0, 0, 0],
         };
         let words: [u8; WORDS_BYTES] = zerocopy::transmute!([MAGIC, kind, first, second, third]);
         let bytes: ArrayVec<u8, MAX_BYTES> = words.iter().chain(&*private_data).copied().collect();
@@ -84,7 +84,7 @@ impl Connection {
         send(&self.0, &bytes, &descriptors).map_err(system)
     }
 
-    /// The next note, if one waits. A hang-up is [`Error::PeerLost`].
+    /// The next message, if one waits. A hang-up is [`Error::PeerLost`].
     pub fn receive(&self) -> Result<Option<Incoming>, Error> {
         let mut bytes = [0; MAX_BYTES];
         let (len, descriptors) = match self.0.receive(&mut bytes) {
@@ -107,16 +107,22 @@ impl Connection {
                 let private_data = PrivateData::new(&bytes[WORDS_BYTES..len])?;
                 let request = Request { mode, stream: second, sequence: third, private_data };
                 let (may_sleep, cursor) = (first >> 8 & 1 != 0, file()?);
-                Note::Hello { request, may_sleep, cursor, process: descriptors.next() }
+                Control::Hello { request, may_sleep, cursor, process: descriptors.next() }
             }
-            REFUSAL => Note::Refusal(*Refusal::BY_CODE.get(first as usize).ok_or(MALFORMED)?),
+            REFUSAL => Control::Refusal(*Refusal::BY_CODE.get(first as usize).ok_or(MALFORMED)?),
             WELCOME => {
                 let (start, ring, sleepers) =
                     (Place { position: second, sequence: third }, file()?, file()?);
-                Note::Welcome { stream: first, start, ring, sleepers, process: descriptors.next() }
+                Control::Welcome {
+                    stream: first,
+                    start,
+                    ring,
+                    sleepers,
+                    process: descriptors.next(),
+                }
             }
-            SUCCESSOR => Note::Successor(file()?),
-            WAKE => Note::Wake,
+            SUCCESSOR => Control::Successor(file()?),
+            WAKE => Control::Wake,
             _ => return Err(MALFORMED),
         }))
     }

@@ -11,14 +11,15 @@ use spinwire_core::broadcast::{Cursor, Mode, Sleepers};
 use spinwire_linux::{LocalSocket, own_pidfd, wait_readable};
 
 use super::Setup;
-use super::handshake::{Connection, Note};
+use super::handshake::{Connection, Control};
 use super::memory::{MappedRing, Page, Source, WRONG_MEMORY};
 use super::subscription::Joined;
 use super::watch::{Watched, Watcher, Watching};
 use crate::common::system;
 
-/// More notes than a socket's buffer holds, so that one round reads all that were sent before it.
-const NOTES_PER_ROUND: usize = 512;
+/// More messages than a socket's buffer holds, so that one round reads all that were sent before
+/// it.
+const MESSAGES_PER_ROUND: usize = 512;
 
 pub(super) struct LocalLink {
     connection: Connection,
@@ -45,7 +46,7 @@ impl LocalLink {
         watcher: &Watcher,
         setup: &Setup,
     ) -> Result<Option<Self>, Error> {
-        // Root may have become our user since it began to listen. Its answer will tell.
+        // A listener that root bound may run as our user by now, so its answer is checked instead.
         let (listener, other_users) = (socket.credentials().map_err(system)?, setup.other_users);
         if !(listener.same_user || listener.is_root || other_users) {
             return Err(Refusal::OtherUser.error());
@@ -55,7 +56,7 @@ impl LocalLink {
         let (cursor, file) = Page::create(c"spinwire-cursor")?;
         // Only a reliable subscriber's death matters to anyone else.
         let process = (request.mode == Mode::Reliable).then(own_pidfd).flatten();
-        let hello = Note::Hello {
+        let hello = Control::Hello {
             request,
             may_sleep: setup.may_sleep,
             cursor: &file,
@@ -80,20 +81,20 @@ impl LocalLink {
             }
             is_trusted |= self.connection.0.take_sender().map_err(system)?.same_user;
         }
-        for _ in 0..NOTES_PER_ROUND {
+        for _ in 0..MESSAGES_PER_ROUND {
             match (self.connection.receive()?, &self.publisher) {
                 (None, _) if matches!(watched, Watched::Process(_)) => return Err(Error::PeerLost),
                 (None, _) => break,
-                (Some(Note::Wake), Some(_)) => {}
-                (Some(Note::Successor(file)), Some(publisher)) => {
+                (Some(Control::Wake), Some(_)) => {}
+                (Some(Control::Successor(file)), Some(publisher)) => {
                     let ring = MappedRing::map(&file)?;
                     if ring.capacity() != publisher.capacity {
                         return Err(WRONG_MEMORY);
                     }
                     self.successors.push_back(ring);
                 }
-                (Some(Note::Refusal(refusal)), None) => return Err(refusal.error()),
-                (Some(Note::Welcome { stream, start, ring, sleepers, process }), None) => {
+                (Some(Control::Refusal(refusal)), None) => return Err(refusal.error()),
+                (Some(Control::Welcome { stream, start, ring, sleepers, process }), None) => {
                     if !is_trusted {
                         return Err(Refusal::OtherUser.error());
                     }
@@ -113,7 +114,9 @@ impl LocalLink {
 
     /// Asks to be woken for the next message.
     pub fn arm(&self) {
-        self.publisher.iter().for_each(|publisher| self.cursor.arm(&publisher.sleepers));
+        if let Some(publisher) = &self.publisher {
+            self.cursor.arm(&publisher.sleepers);
+        }
     }
 
     /// Stops listening, but keeps the socket open: it holds the subscriber's right to the ring.

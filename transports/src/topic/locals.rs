@@ -7,8 +7,8 @@ use spinwire_core::broadcast::{Cursor, Mode, Sleepers};
 use spinwire_linux::{MemoryFile, own_pidfd};
 
 use super::SubscriberInfo;
-use super::acceptor::Applicant;
-use super::handshake::{Connection, Note};
+use super::acceptor::LocalJoin;
+use super::handshake::{Connection, Control};
 use super::memory::{Page, RingOwner};
 use super::watch::{Watched, Watcher, Watching};
 
@@ -92,17 +92,17 @@ impl Locals {
 
     pub fn admit(
         &mut self,
-        applicant: Applicant,
+        join: LocalJoin,
         info: SubscriberInfo,
         ring: &RingOwner,
     ) -> Result<(), Error> {
-        let Applicant { serial, connection, request, may_sleep, .. } = applicant;
-        let cursor = Page::<Cursor>::map(&applicant.cursor)?;
+        let LocalJoin { serial, connection, request, may_sleep, .. } = join;
+        let cursor = Page::<Cursor>::map(&join.cursor)?;
         let start = ring.history().seek(request.sequence_in(self.stream));
         cursor.advance(start);
         let watch = |process| self.watcher.watch(process, Watched::Process(serial)).ok();
-        let _process = applicant.process.and_then(watch);
-        connection.send(Note::Welcome {
+        let _process = join.process.and_then(watch);
+        connection.send(Control::Welcome {
             stream: self.stream,
             start,
             ring: ring.file(),
@@ -113,7 +113,7 @@ impl Locals {
         self.may_sleep |= may_sleep;
         let local =
             Local { info, serial, connection, _process, cursor, may_sleep, woken_for, is_evicted };
-        if ring.successor().is_none_or(|successor| local.learns_of(successor)) {
+        if ring.successor().is_none_or(|successor| local.send_successor(successor)) {
             self.all.push(local);
         }
         Ok(())
@@ -150,7 +150,7 @@ impl Locals {
             && self.all.iter().any(|it| it.is_evicted && it.gate().is_some())
         {
             let successor = ring.prepare_successor()?;
-            self.all.retain(|local| local.is_evicted || local.learns_of(successor));
+            self.all.retain(|local| local.is_evicted || local.send_successor(successor));
         }
         self.all.retain(|local| !local.is_evicted);
         Ok(())
@@ -168,7 +168,7 @@ impl Locals {
     }
 
     /// Like [`wake`](Self::wake), without relying on the hint.
-    pub fn wake_for_certain(&mut self, next_sequence: u64) {
+    pub fn wake_by_scan(&mut self, next_sequence: u64) {
         self.wake(next_sequence);
         if self.may_sleep && next_sequence != self.scanned {
             self.scan(next_sequence);
@@ -183,7 +183,7 @@ impl Locals {
                 Some(awaited) if awaited != local.woken_for => {
                     local.woken_for = awaited;
                     // A socket that is too full for this is readable already.
-                    let _ = local.connection.send(Note::Wake);
+                    let _ = local.connection.send(Control::Wake);
                 }
                 _ => {}
             }
@@ -200,11 +200,11 @@ impl Locals {
 impl Local {
     /// Hands it the next ring. One that cannot be told is evicted, which is safe even inside a
     /// batch, since the present ring is not overwritten again.
-    fn learns_of(&self, successor: &MemoryFile) -> bool {
-        let is_told = self.connection.send(Note::Successor(successor)).is_ok();
-        if !is_told {
+    fn send_successor(&self, successor: &MemoryFile) -> bool {
+        let is_sent = self.connection.send(Control::Successor(successor)).is_ok();
+        if !is_sent {
             let _ = self.cursor.evict();
         }
-        is_told
+        is_sent
     }
 }

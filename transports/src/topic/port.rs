@@ -14,9 +14,9 @@ const BOUNCES_PER_ROUND: usize = 64;
 /// The one buffer into which all of a worker's topics receive. It is large, so it is only made for
 /// the first that uses the network.
 #[derive(Default)]
-pub(super) struct Arrivals(Option<ReceiveBatch>);
+pub(super) struct ReceiveBuffer(Option<ReceiveBatch>);
 
-impl Arrivals {
+impl ReceiveBuffer {
     pub fn prepare_for(&mut self, name: &Name) -> Result<(), Error> {
         if self.0.is_none() && name.socket_addr().is_some() {
             self.0 = Some(ReceiveBatch::new().map_err(system)?);

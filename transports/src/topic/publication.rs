@@ -6,11 +6,11 @@ use spinwire_core::broadcast::repair::Refusal;
 use spinwire_core::{Error, Verdict};
 use spinwire_linux::{monotonic_ns, random_bytes};
 
-use super::acceptor::{Acceptor, Applicant};
-use super::handshake::Note;
+use super::acceptor::{Acceptor, LocalJoin};
+use super::handshake::Control;
 use super::locals::Locals;
 use super::memory::{Appender, RingOwner, create_ring};
-use super::port::Arrivals;
+use super::port::ReceiveBuffer;
 use super::remotes::Remotes;
 use super::watch::{Watched, Watcher};
 use super::{NetworkCounters, Publish, PublisherStats, Setup, SubscriberId, SubscriberInfo};
@@ -35,9 +35,10 @@ pub(super) struct Publication {
     /// `None` once the topic is closed.
     acceptor: Option<Acceptor>,
     locals: Locals,
-    /// Only a network name has this, until the last of them has left a closed topic.
+    /// The subscribers on other hosts, if the name is a network one. A closed topic keeps this
+    /// until the last of them has left.
     remotes: Option<Remotes>,
-    /// What their counters last said.
+    /// The counters of `remotes`, once that is gone.
     past_traffic: NetworkCounters,
     watcher: Watcher,
     last_id: u64,
@@ -168,31 +169,33 @@ impl Publication {
     }
 
     pub fn evict(&mut self, id: SubscriberId) -> Result<bool, Error> {
-        let dismiss =
-            |it: &mut Remotes| it.dismiss(&self.ring.history(), Some(id), Refusal::Evicted);
-        let is_found = self.locals.evict(id) || self.remotes.as_mut().is_some_and(dismiss);
+        let disconnect =
+            |it: &mut Remotes| it.disconnect(&self.ring.history(), Some(id), Refusal::Evicted);
+        let is_found = self.locals.evict(id) || self.remotes.as_mut().is_some_and(disconnect);
         self.evictions += u64::from(is_found);
         self.locals.release_evicted(&mut self.ring).map(|()| is_found)
     }
 
-    /// Follows the writer's closing of the ring.
+    /// Closes the topic. Call it after the writer has closed the ring.
     pub fn close(&mut self) {
-        self.leave_this_host();
-        self.remotes.iter_mut().for_each(|remotes| remotes.close(&self.ring.history()));
+        self.close_local();
+        if let Some(remotes) = &mut self.remotes {
+            remotes.close(&self.ring.history());
+        }
         self.release_ports();
     }
 
     /// Ends everything now. Unless the topic was closed, that looks like a crash.
     pub fn abandon(&mut self) {
-        self.leave_this_host();
+        self.close_local();
         if let Some(remotes) = &mut self.remotes {
             remotes.transmit(&self.ring.history(), monotonic_ns());
-            remotes.dismiss(&self.ring.history(), None, Refusal::Gone);
+            remotes.disconnect(&self.ring.history(), None, Refusal::Gone);
         }
         self.release_ports();
     }
 
-    fn leave_this_host(&mut self) {
+    fn close_local(&mut self) {
         (self.acceptor, self.blocked) = (None, None);
         self.locals.clear();
     }
@@ -205,7 +208,7 @@ impl Publication {
     }
 
     /// Whether the program lets this subscriber in.
-    fn judge(&mut self, info: &SubscriberInfo) -> Result<(), Refusal> {
+    fn check_admission(&mut self, info: &SubscriberInfo) -> Result<(), Refusal> {
         if info.mode == Mode::Reliable && !self.options.allows_reliable {
             return Err(Refusal::Reliable);
         }
@@ -220,27 +223,28 @@ impl Publication {
         Ok(())
     }
 
-    fn consider(&mut self, applicant: Applicant, now_ns: u64) {
-        let info = SubscriberInfo::new(self.last_id + 1, &applicant.request, applicant.origin);
-        if let Err(refusal) = self.judge(&info) {
-            let _ = applicant.connection.send(Note::Refusal(refusal));
+    fn admit_local(&mut self, join: LocalJoin, now_ns: u64) {
+        let info = SubscriberInfo::new(self.last_id + 1, &join.request, join.origin);
+        if let Err(refusal) = self.check_admission(&info) {
+            let _ = join.connection.send(Control::Refusal(refusal));
         } else if let Err(error @ Error::OutOfMemory { .. }) =
-            self.locals.admit(applicant, info, &self.ring)
+            self.locals.admit(join, info, &self.ring)
+            && let Some(acceptor) = &mut self.acceptor
         {
-            self.acceptor.iter_mut().for_each(|acceptor| acceptor.back_off(error, now_ns));
+            acceptor.back_off(error, now_ns);
         }
     }
 
     /// Moves datagrams. Returns how many carried new data, and how many subscribers came or went.
-    fn serve_remotes(&mut self, arrivals: &mut Arrivals, is_ready: bool, now_ns: u64) -> usize {
+    fn serve_remotes(&mut self, buffer: &mut ReceiveBuffer, is_ready: bool, now_ns: u64) -> usize {
         let Some(remotes) = &mut self.remotes else { return 0 };
         let count = remotes.count();
-        remotes.receive(&self.ring.history(), arrivals.batch(), is_ready, now_ns);
-        while let Some(application) = self.remotes.as_mut().and_then(Remotes::next_application) {
-            let info = application.address.describe(self.last_id + 1, &application.request);
-            match (self.judge(&info), &mut self.remotes) {
-                (Ok(()), Some(it)) => it.admit(&self.ring.history(), info.id, application, now_ns),
-                (Err(refusal), Some(it)) => it.refuse(application, refusal),
+        remotes.receive(&self.ring.history(), buffer.batch(), is_ready, now_ns);
+        while let Some(join) = self.remotes.as_mut().and_then(Remotes::next_join) {
+            let info = join.address.describe(self.last_id + 1, &join.request);
+            match (self.check_admission(&info), &mut self.remotes) {
+                (Ok(()), Some(it)) => it.admit(&self.ring.history(), info.id, join, now_ns),
+                (Err(refusal), Some(it)) => it.refuse(join, refusal),
                 (_, None) => {}
             }
         }
@@ -251,17 +255,17 @@ impl Publication {
     }
 
     /// Serves a descriptor that is ready. Returns how much work that was.
-    pub fn serve(&mut self, watched: Watched, arrivals: &mut Arrivals, now_ns: u64) -> usize {
+    pub fn serve(&mut self, watched: Watched, buffer: &mut ReceiveBuffer, now_ns: u64) -> usize {
         if watched == Watched::Datagrams {
-            return self.serve_remotes(arrivals, true, now_ns);
+            return self.serve_remotes(buffer, true, now_ns);
         }
         let Some(acceptor) = &mut self.acceptor else { return 0 };
         if watched == Watched::Listener {
             acceptor.accept(now_ns, |serial| self.locals.has(serial));
         } else if let Watched::Socket(serial) = watched
-            && let Some(applicant) = acceptor.hear(serial, now_ns)
+            && let Some(join) = acceptor.read_hello(serial, now_ns)
         {
-            self.consider(applicant, now_ns);
+            self.admit_local(join, now_ns);
             return 1;
         }
         self.locals.serve(watched).into()
@@ -273,17 +277,19 @@ impl Publication {
     }
 
     #[inline]
-    pub fn pass(&mut self, arrivals: &mut Arrivals, now_ns: u64) -> usize {
+    pub fn pass(&mut self, buffer: &mut ReceiveBuffer, now_ns: u64) -> usize {
         self.locals.wake(self.next_sequence());
-        self.serve_remotes(arrivals, false, now_ns)
+        self.serve_remotes(buffer, false, now_ns)
     }
 
     /// Returns 1 if a message that was refused would now be accepted.
     pub fn housekeep(&mut self, now_ns: u64) -> usize {
-        self.acceptor.iter_mut().for_each(|acceptor| acceptor.housekeep(now_ns));
+        if let Some(acceptor) = &mut self.acceptor {
+            acceptor.housekeep(now_ns);
+        }
         self.ring.drop_predecessor();
         self.release_ports();
-        self.locals.wake_for_certain(self.next_sequence());
+        self.locals.wake_by_scan(self.next_sequence());
         let Some(blocked) = &mut self.blocked else { return 0 };
         let (needed, since_ns) = (blocked.needed, *blocked.since_ns.get_or_insert(now_ns));
         let waited_ns = now_ns.saturating_sub(since_ns);

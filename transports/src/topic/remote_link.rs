@@ -22,7 +22,7 @@ use super::watch::Watcher;
 use crate::common::{Name, report, system};
 
 /// Says hello to each of a name's addresses, until one answers.
-pub(super) struct Caller {
+pub(super) struct Connector {
     join: Join,
     port: Port,
     mode: Mode,
@@ -30,7 +30,7 @@ pub(super) struct Caller {
     has_answered: bool,
 }
 
-impl Caller {
+impl Connector {
     pub fn open(name: &Name, request: Request, watcher: &Watcher) -> Result<Self, Error> {
         let over_ipv6 = name.socket_addrs().any(|address| address.is_ipv6());
         let bound =
@@ -43,7 +43,7 @@ impl Caller {
         Ok(Self { join, port, mode: request.mode, has_answered: false })
     }
 
-    pub fn call(&mut self, name: &Name) {
+    pub fn send_hellos(&mut self, name: &Name) {
         for remote in name.socket_addrs() {
             self.hello(Path { remote, local: None }, 0);
         }
@@ -97,7 +97,7 @@ fn join_group(group: SocketAddr, publisher: SocketAddr, watcher: &Watcher) -> Op
 
 impl RemoteLink {
     pub fn begin(
-        caller: Caller,
+        connector: Connector,
         (path, welcome): (Path, Welcome),
         watcher: &Watcher,
         setup: &Setup,
@@ -109,17 +109,17 @@ impl RemoteLink {
         cursor.advance(start);
         let source = Source { ring: MappedRing::map(ring.file())?, cursor: Arc::clone(&cursor) };
         let memory = PrivateWords::new(Receiver::words(welcome.capacity))?;
-        let receiver = caller.join.begin(welcome, memory, setup.silence_timeout_ns, now_ns);
+        let receiver = connector.join.begin(welcome, memory, setup.silence_timeout_ns, now_ns);
         let joined = Joined { stream: receiver.stream(), start, source };
         let link = Self {
             receiver,
-            port: caller.port,
+            port: connector.port,
             path,
             group: welcome.group.and_then(|group| join_group(group, path.remote, watcher)),
             appender,
             ring,
             cursor,
-            is_reliable: caller.mode == Mode::Reliable,
+            is_reliable: connector.mode == Mode::Reliable,
         };
         Ok((link, joined))
     }

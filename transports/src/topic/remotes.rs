@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 
 use log::Level;
 use spinwire_core::broadcast::repair::{
-    Application, Counters, MIN_DATAGRAM_BYTES, Refusal, Remote, Request, Sender, SenderConfig,
+    Counters, JoinRequest, MIN_DATAGRAM_BYTES, Refusal, Remote, Request, Sender, SenderConfig,
 };
 use spinwire_core::broadcast::{History, Mode};
 use spinwire_core::{Error, PeerOrigin};
@@ -41,7 +41,7 @@ pub(super) struct Remotes {
     ports: Vec<Port>,
     named_ports: usize,
     group: Option<Group>,
-    applications: VecDeque<Application<Target>>,
+    joins: VecDeque<JoinRequest<Target>>,
     cookies: RandomState,
     pace: Pace,
     datagram_bytes: usize,
@@ -49,7 +49,7 @@ pub(super) struct Remotes {
 }
 
 /// The closure by which the sender sends.
-fn by(ports: &mut [Port]) -> impl FnMut(Target, &[u8], &[u8]) {
+fn send_by(ports: &mut [Port]) -> impl FnMut(Target, &[u8], &[u8]) {
     |target, head, rest| ports[target.port].push(&target.path, head, rest)
 }
 
@@ -96,7 +96,7 @@ impl Remotes {
                 hops: options.hops,
                 interface: None,
             }),
-            applications: VecDeque::new(),
+            joins: VecDeque::new(),
             cookies: RandomState::new(),
             pace: setup.pace,
             datagram_bytes,
@@ -148,37 +148,36 @@ impl Remotes {
             }
             while let Some(path) = batch.advance() {
                 let (arrival, send) =
-                    ((Target { port, path }, batch.current()), &mut by(&mut self.ports));
+                    ((Target { port, path }, batch.current()), &mut send_by(&mut self.ports));
                 let cookie = || self.cookies.hash_one(path.remote);
-                self.applications.extend(self.sender.receive(ring, arrival, cookie, now_ns, send));
+                self.joins.extend(self.sender.receive(ring, arrival, cookie, now_ns, send));
             }
             self.ports[port].take_bounces(is_ready, |start| self.sender.receive_bounce(start));
         }
     }
 
-    pub fn refuse(&mut self, application: Application<Target>, refusal: Refusal) {
-        self.sender.refuse(application, refusal, &mut by(&mut self.ports));
+    pub fn refuse(&mut self, join: JoinRequest<Target>, refusal: Refusal) {
+        self.sender.refuse(join, refusal, &mut send_by(&mut self.ports));
     }
 
-    /// The next that waits for the program's word. One may have said hello twice.
-    pub fn next_application(&mut self) -> Option<Application<Target>> {
-        std::iter::from_fn(|| self.applications.pop_front())
-            .find(|it| !self.sender.has_admitted(it))
+    /// The next subscriber that waits to be admitted or refused. One may have said hello twice.
+    pub fn next_join(&mut self) -> Option<JoinRequest<Target>> {
+        std::iter::from_fn(|| self.joins.pop_front()).find(|it| !self.sender.has_admitted(it))
     }
 
     pub fn admit(
         &mut self,
         ring: &History<'_>,
         id: SubscriberId,
-        application: Application<Target>,
+        join: JoinRequest<Target>,
         now_ns: u64,
     ) {
-        let peer = application.address.path.remote;
+        let peer = join.address.path.remote;
         let group = self.group_for(peer).unwrap_or_else(|error| {
             report!(Level::Warn, "subscriber {peer} is served without multicast: {error}");
             None
         });
-        self.sender.admit(ring, (id.0, application), group, now_ns, &mut by(&mut self.ports));
+        self.sender.admit(ring, (id.0, join), group, now_ns, &mut send_by(&mut self.ports));
     }
 
     fn group_for(&mut self, peer: SocketAddr) -> Result<Option<(SocketAddr, Target)>, Error> {
@@ -200,7 +199,7 @@ impl Remotes {
 
     /// Sends what is due. Returns how many datagrams of new data that was.
     pub fn transmit(&mut self, ring: &History<'_>, now_ns: u64) -> usize {
-        let count = self.sender.transmit(ring, now_ns, &mut by(&mut self.ports));
+        let count = self.sender.transmit(ring, now_ns, &mut send_by(&mut self.ports));
         self.ports.iter_mut().for_each(Port::flush);
         if count > 1 {
             self.pace.hurry();
@@ -219,9 +218,14 @@ impl Remotes {
     }
 
     /// Drops one, or all, and tells them why. Returns whether there was any.
-    pub fn dismiss(&mut self, ring: &History<'_>, id: Option<SubscriberId>, why: Refusal) -> bool {
+    pub fn disconnect(
+        &mut self,
+        ring: &History<'_>,
+        id: Option<SubscriberId>,
+        why: Refusal,
+    ) -> bool {
         let is_chosen = |remote: &Remote<Target>| id.is_none_or(|id| id.0 == remote.id);
-        let count = self.sender.dismiss(ring, why, is_chosen, &mut by(&mut self.ports));
+        let count = self.sender.disconnect(ring, why, is_chosen, &mut send_by(&mut self.ports));
         self.ports.iter_mut().for_each(Port::flush);
         count > 0
     }

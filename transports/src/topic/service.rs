@@ -7,9 +7,9 @@ use spinwire_core::Error;
 use spinwire_linux::{Epoll, Interest, TimerFd, fork_depth, monotonic_ns, watch_forks};
 
 use super::counters::TopicBlock;
-use super::port::Arrivals;
+use super::port::ReceiveBuffer;
 use super::publication::Publication;
-use super::search::Identity;
+use super::search::SubscriberSetup;
 use super::subscription::Subscription;
 use super::watch::{Watched, Watcher};
 use super::{Delivery, Mutex, Publish, Publisher, Setup, Subscribe, Subscriber};
@@ -78,7 +78,7 @@ pub(crate) struct Topics {
     entries: Vec<Entry>,
     last_owner: u32,
     needs_passes: bool,
-    arrivals: Arrivals,
+    buffer: ReceiveBuffer,
     attached: Vec<(u64, Subscriber)>,
     /// The attached subscriber that is polled first next time.
     turn: usize,
@@ -105,7 +105,7 @@ impl Topics {
             entries: Vec::new(),
             last_owner: 0,
             needs_passes: false,
-            arrivals: Arrivals::default(),
+            buffer: ReceiveBuffer::default(),
             attached: Vec::new(),
             turn: 0,
             housekept_ns: 0,
@@ -142,7 +142,7 @@ impl Topics {
     }
 
     pub fn publisher(&mut self, options: Publish) -> Result<Publisher, Error> {
-        self.arrivals.prepare_for(&options.name)?;
+        self.buffer.prepare_for(&options.name)?;
         let (appender, publication) =
             Publication::open(options, self.next_watcher()?, &self.setup)?;
         let publication = Arc::new(Mutex::new(publication));
@@ -151,9 +151,9 @@ impl Topics {
     }
 
     pub fn subscriber(&mut self, options: Subscribe) -> Result<Subscriber, Error> {
-        self.arrivals.prepare_for(&options.name)?;
+        self.buffer.prepare_for(&options.name)?;
         let (watcher, setup) = (self.next_watcher()?, self.setup);
-        let mut subscription = Subscription::new(Identity { options, watcher, setup });
+        let mut subscription = Subscription::new(SubscriberSetup { options, watcher, setup });
         subscription.housekeep(monotonic_ns());
         let subscriber = Subscriber::new(subscription);
         self.add(Shared::Subscription(Arc::downgrade(&subscriber.subscription)));
@@ -208,8 +208,8 @@ impl Topics {
     fn serve_active(&mut self, now_ns: u64) -> usize {
         let active = self.entries.iter().filter(|entry| entry.needs_passes);
         let mut pass = |end: End<'_>| match end {
-            End::Publisher(it) => it.pass(&mut self.arrivals, now_ns),
-            End::Subscriber(it) => it.pass(&mut self.arrivals, false, now_ns),
+            End::Publisher(it) => it.pass(&mut self.buffer, now_ns),
+            End::Subscriber(it) => it.pass(&mut self.buffer, false, now_ns),
         };
         active.filter_map(|entry| entry.with(&mut pass)).sum()
     }
@@ -256,8 +256,8 @@ impl Topics {
             let (owner, watched) = Watched::from_token(ready.token);
             if let Ok(index) = self.entries.binary_search_by_key(&owner, |entry| entry.owner) {
                 let served = self.entries[index].with(|end| match end {
-                    End::Publisher(it) => it.serve(watched, &mut self.arrivals, now_ns),
-                    End::Subscriber(it) => it.serve(watched, &mut self.arrivals, now_ns),
+                    End::Publisher(it) => it.serve(watched, &mut self.buffer, now_ns),
+                    End::Subscriber(it) => it.serve(watched, &mut self.buffer, now_ns),
                 });
                 self.unreported_work += served.unwrap_or(0);
             }

@@ -23,7 +23,7 @@ pub struct Subscriber {
     /// Dropped before the subscription, whose socket tells the publisher that it is gone.
     reader: Option<OwnedReader>,
     fork_depth: u32,
-    has_news: Arc<AtomicBool>,
+    has_changed_state: Arc<AtomicBool>,
     has_ended: bool,
     pub(super) subscription: Arc<Mutex<Subscription>>,
     name: Name,
@@ -34,7 +34,7 @@ impl Subscriber {
         Self {
             reader: None,
             fork_depth: fork_depth(),
-            has_news: Arc::clone(&subscription.has_news),
+            has_changed_state: Arc::clone(&subscription.has_changed_state),
             has_ended: false,
             name: subscription.name(),
             subscription: Arc::new(Mutex::new(subscription)),
@@ -51,7 +51,7 @@ impl Subscriber {
             && self.fork_depth == fork_depth()
         {
             let count = reader.poll(limit, |item| visit(Delivery::of(item)));
-            if count > 0 || (reader.stop().is_none() && !self.has_news.load(Relaxed)) {
+            if count > 0 || (reader.stop().is_none() && !self.has_changed_state.load(Relaxed)) {
                 return count;
             }
         }
@@ -67,7 +67,7 @@ impl Subscriber {
             (self.reader, self.has_ended) = (None, true);
             return Some(Delivery::Failed(Error::Forked));
         }
-        if self.reader.is_none() && !self.has_news.load(Relaxed) {
+        if self.reader.is_none() && !self.has_changed_state.load(Relaxed) {
             return None;
         }
         let mut subscription = self.subscription.lock();

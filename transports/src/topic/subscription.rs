@@ -10,9 +10,9 @@ use spinwire_linux::monotonic_ns;
 
 use super::local_link::LocalLink;
 use super::memory::{MappedRing, OwnedReader, Source};
-use super::port::Arrivals;
+use super::port::ReceiveBuffer;
 use super::remote_link::RemoteLink;
-use super::search::{Identity, Search};
+use super::search::{Search, SubscriberSetup};
 use super::watch::Watched;
 use super::{Delivery, Subscribe, SubscriberStats};
 use crate::common::Name;
@@ -40,9 +40,9 @@ impl Link {
 }
 
 pub(super) struct Subscription {
-    own: Identity,
+    own: SubscriberSetup,
     /// Set while [`advance`](Self::advance) has something to do that the ring does not show.
-    pub has_news: Arc<AtomicBool>,
+    pub has_changed_state: Arc<AtomicBool>,
     pub wakes_worker: bool,
     link: Link,
     joined: Option<Joined>,
@@ -52,11 +52,11 @@ pub(super) struct Subscription {
 }
 
 impl Subscription {
-    pub fn new(own: Identity) -> Self {
+    pub fn new(own: SubscriberSetup) -> Self {
         Self {
             link: Link::Searching(Box::new(Search::new(&own, monotonic_ns()))),
             own,
-            has_news: Arc::default(),
+            has_changed_state: Arc::default(),
             wakes_worker: true,
             joined: None,
             ending: None,
@@ -69,20 +69,20 @@ impl Subscription {
     }
 
     /// Serves a descriptor that is ready. Returns how much there is for the program.
-    pub fn serve(&mut self, watched: Watched, arrivals: &mut Arrivals, now_ns: u64) -> usize {
+    pub fn serve(&mut self, watched: Watched, buffer: &mut ReceiveBuffer, now_ns: u64) -> usize {
         let found = match &mut self.link {
             Link::Searching(search) if watched == Watched::Datagrams => {
-                search.serve_remote(&self.own, arrivals.batch(), now_ns)
+                search.serve_remote(&self.own, buffer.batch(), now_ns)
             }
             Link::Searching(search) => search.serve_local(&self.own, watched),
             Link::Local(local) if self.ending.is_none() => local.serve(watched).map(|_| None),
-            _ => return self.pass(arrivals, true, now_ns),
+            _ => return self.pass(buffer, true, now_ns),
         };
         match found {
             Ok(Some((link, joined))) => {
                 (self.link, self.joined) = (link, Some(joined));
                 self.last_stats = SubscriberStats::default();
-                self.has_news.store(true, Relaxed);
+                self.has_changed_state.store(true, Relaxed);
                 1
             }
             Ok(None) => 0,
@@ -96,12 +96,12 @@ impl Subscription {
     }
 
     /// Moves datagrams. Returns how much there is for the program.
-    pub fn pass(&mut self, arrivals: &mut Arrivals, is_ready: bool, now_ns: u64) -> usize {
+    pub fn pass(&mut self, buffer: &mut ReceiveBuffer, is_ready: bool, now_ns: u64) -> usize {
         let Link::Remote(remote) = &mut self.link else { return 0 };
-        remote.pass(arrivals.batch(), is_ready, now_ns).unwrap_or_else(|cause| self.end(cause))
+        remote.pass(buffer.batch(), is_ready, now_ns).unwrap_or_else(|cause| self.end(cause))
     }
 
-    /// Returns 1, for the news.
+    /// Returns 1: the end is something for the program.
     fn end(&mut self, cause: Error) -> usize {
         if let Link::Local(local) = &self.link {
             local.unwatch();
@@ -109,7 +109,7 @@ impl Subscription {
             (self.last_stats, self.link) = (self.stats(), Link::None);
         }
         self.ending.get_or_insert(cause);
-        self.has_news.store(true, Relaxed);
+        self.has_changed_state.store(true, Relaxed);
         1
     }
 
@@ -138,12 +138,12 @@ impl Subscription {
     /// Whether a poll would find anything.
     pub fn is_readable(&self) -> bool {
         let can_move = matches!(&self.link, Link::Local(local) if !local.successors.is_empty());
-        self.has_news.load(Relaxed)
+        self.has_changed_state.load(Relaxed)
             || self.joined.as_ref().is_some_and(
                 |Joined { source: Source { ring, cursor }, .. }| {
                     cursor.has_undelivered()
                         || cursor.is_evicted()
-                        || ring.has_news_for(cursor.place())
+                        || ring.is_readable_at(cursor.place())
                         || (can_move && ring.has_moved())
                 },
             )
@@ -183,7 +183,7 @@ impl Subscription {
                 match OwnedReader::new(source.clone(), *start, request.mode, filter) {
                     Ok(started) => {
                         *reader = Some(started);
-                        self.has_news.store(self.ending.is_some(), Relaxed);
+                        self.has_changed_state.store(self.ending.is_some(), Relaxed);
                         return Some(Delivery::Started {
                             stream: *stream,
                             sequence: start.sequence,
@@ -217,7 +217,7 @@ impl Subscription {
         self.last_stats = self.stats();
         let stream = self.joined.take().map(|joined| joined.stream);
         (self.link, self.ending) = (Link::None, None);
-        self.has_news.store(false, Relaxed);
+        self.has_changed_state.store(false, Relaxed);
         if self.own.options.rejoins
             && matches!(cause, Error::Closed | Error::PeerLost)
             && let Some(resumed) = stream.zip(next_sequence)

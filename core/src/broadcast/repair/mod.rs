@@ -16,7 +16,7 @@ mod wire;
 pub use join::{Answer, Join};
 pub use receiver::Receiver;
 pub use remote::Remote;
-pub use sender::{Application, Sender, SenderConfig};
+pub use sender::{JoinRequest, Sender, SenderConfig};
 pub use wire::{MIN_DATAGRAM_BYTES, Refusal, Request, Welcome};
 
 /// The most bytes that a receiver lets be on their way, which a socket's usual buffer holds.

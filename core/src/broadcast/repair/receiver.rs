@@ -15,7 +15,7 @@ const RETRY_NS: u64 = 2_000_000;
 /// The most records that one call passes on.
 const MAX_FORWARDED: usize = 256;
 /// After so many heartbeats of our own with nothing from the group, we ask for our own data too.
-const GROUP_PATIENCE: u8 = 12;
+const GROUP_TIMEOUT_HEARTBEATS: u8 = 12;
 
 const MALFORMED: Error = Error::Protocol("a topic's record is malformed");
 
@@ -30,7 +30,7 @@ pub struct Receiver<M> {
     requested: u64,
     /// Whether lines were given up since the last message.
     has_skipped: bool,
-    group_patience: u8,
+    group_heartbeats_left: u8,
     /// What the last status said, without its holes.
     reported: Status,
     status: Backoff,
@@ -64,7 +64,7 @@ impl<M: AsMut<[u64]>> Receiver<M> {
             known: Heartbeat::default(),
             requested: 0,
             has_skipped: false,
-            group_patience: 0,
+            group_heartbeats_left: 0,
             reported: Status::default(),
             status: Backoff::after(now_ns, 0),
             retry: Backoff::after(now_ns, RETRY_NS),
@@ -98,7 +98,7 @@ impl<M: AsMut<[u64]>> Receiver<M> {
         self.clock.advance(now_ns);
         self.heard_ns = self.clock.elapsed_ns;
         if route.session == 0 {
-            self.group_patience = GROUP_PATIENCE;
+            self.group_heartbeats_left = GROUP_TIMEOUT_HEARTBEATS;
         }
         match body {
             Body::Data { position, lines } => {
@@ -120,7 +120,7 @@ impl<M: AsMut<[u64]>> Receiver<M> {
                     end: known.end.or(heard.end),
                 };
                 if route.session != 0 {
-                    self.group_patience = self.group_patience.saturating_sub(1);
+                    self.group_heartbeats_left = self.group_heartbeats_left.saturating_sub(1);
                 }
             }
             Body::Refusal(refusal) if route.session != 0 => self.end(refusal.error()),
@@ -229,11 +229,11 @@ impl<M: AsMut<[u64]>> Receiver<M> {
             released,
             sequence: reader.place().sequence,
             missed: reader.missed(),
-            hears_group: self.group_patience > 0,
+            hears_group: self.group_heartbeats_left > 0,
             ..Status::default()
         };
         if status != self.reported {
-            self.status.hasten(now_ns, STATUS_NS);
+            self.status.fire_within(now_ns, STATUS_NS);
         }
         let step = (self.window.capacity() / 16).min(IN_FLIGHT_BYTES / 4);
         let is_urgent = received - self.reported.received >= step

@@ -34,7 +34,7 @@ pub struct SenderConfig {
 /// A subscriber that has proved its address, and is to be [admitted](Sender::admit) or
 /// [refused](Sender::refuse).
 #[derive(Clone, Copy, Debug)]
-pub struct Application<A> {
+pub struct JoinRequest<A> {
     /// Where it is.
     pub address: A,
     /// What it asks for.
@@ -200,7 +200,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
         cookie: impl FnOnce() -> u64,
         now_ns: u64,
         send: &mut impl FnMut(A, &[u8], &[u8]),
-    ) -> Option<Application<A>> {
+    ) -> Option<JoinRequest<A>> {
         let Some((route, body)) = wire::decode(datagram) else {
             self.out.counters.foreign += 1;
             return None;
@@ -216,7 +216,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
                 {
                     self.out.to(it.address, it.route).send(&Body::Welcome(it.welcome), send);
                 } else if route.session != 0 {
-                    return Some(Application { address, request, route });
+                    return Some(JoinRequest { address, request, route });
                 }
             }
             Body::OtherVersion => sender.send(&Body::Refusal(Refusal::Version), send),
@@ -244,33 +244,33 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
     }
 
     /// Whether this subscriber was admitted already, on another hello.
-    pub fn has_admitted(&self, application: &Application<A>) -> bool {
-        self.remotes().any(|remote| remote.route.session == application.route.session)
+    pub fn has_admitted(&self, join: &JoinRequest<A>) -> bool {
+        self.remotes().any(|remote| remote.route.session == join.route.session)
     }
 
     /// Turns a subscriber away.
     pub fn refuse(
         &self,
-        application: Application<A>,
+        join: JoinRequest<A>,
         refusal: Refusal,
         send: &mut impl FnMut(A, &[u8], &[u8]),
     ) {
-        self.out.to(application.address, application.route).send(&Body::Refusal(refusal), send);
+        self.out.to(join.address, join.route).send(&Body::Refusal(refusal), send);
     }
 
     /// Welcomes a subscriber as `id`, and invites it to `group`, which is the same for all.
     pub fn admit(
         &mut self,
         ring: &History<'_>,
-        (id, application): (u64, Application<A>),
+        (id, join): (u64, JoinRequest<A>),
         group: Option<(SocketAddr, A)>,
         now_ns: u64,
         send: &mut impl FnMut(A, &[u8], &[u8]),
     ) {
         let Some(slot) = self.table.as_ref().iter().position(Option::is_none) else {
-            return self.refuse(application, Refusal::Full, send);
+            return self.refuse(join, Refusal::Full, send);
         };
-        let Application { address, request, route } = application;
+        let JoinRequest { address, request, route } = join;
         let route = Route { stream: self.out.stream, slot: slot as u32, ..route };
         let start = ring.seek(request.sequence_in(route.stream));
         let welcome = Welcome { capacity: ring.capacity(), start, group: group.map(|it| it.0) };
@@ -283,7 +283,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
         if let Some((_, address)) = group {
             // The subscriber counts as a member once it has heard one of these heartbeats.
             let (_, flow) = self.group.get_or_insert((address, Flow::new(0, now_ns)));
-            flow.heartbeat.hasten(now_ns, HEARTBEAT_NS);
+            flow.heartbeat.fire_within(now_ns, HEARTBEAT_NS);
         }
         self.idle.0 = 0;
     }
@@ -306,13 +306,13 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
         let group = self.group.as_mut().filter(|_| remote.is_in_group).map(|(address, flow)| {
             if !was_member {
                 flow.sent = flow.sent.max(if had_members { 0 } else { remote.flow.sent });
-                flow.heartbeat.hasten(now_ns, HEARTBEAT_NS);
+                flow.heartbeat.fire_within(now_ns, HEARTBEAT_NS);
             }
             (self.out.to_group(*address), flow.sent)
         });
-        let asker = self.out.to_remote(remote, now_ns);
+        let requester = self.out.to_remote(remote, now_ns);
         if status.received < ring.tail {
-            asker.send(&self.out.heartbeat(ring, remote.flow.sent), send);
+            requester.send(&self.out.heartbeat(ring, remote.flow.sent), send);
         }
         let mut position = status.received.max(ring.tail);
         for hole in &status.holes {
@@ -331,7 +331,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
                 self.group_repairs.rotate_right(1);
                 self.group_repairs[0] = range.clone();
             }
-            let to = shared.map_or(asker, |(group, _)| group);
+            let to = shared.map_or(requester, |(group, _)| group);
             self.out.counters.repairs += to.send_lines(ring, &mut range, usize::MAX, send) as u64;
         }
     }
@@ -368,7 +368,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
             let limit = if remote.is_in_group { 0 } else { remote.limit };
             let budget = BUDGET - count;
             count += self.out.serve(ring, (to, &mut remote.flow), (limit, budget), now_ns, send);
-            // A member's own heartbeats lag by one, lest they overtake the group's data.
+            // A member's own heartbeats lag by one, so that they do not overtake the group's data.
             if remote.is_in_group && now_ns >= due_before_ns {
                 remote.flow.sent = remote.flow.sent.max(group_sent);
             }
@@ -397,7 +397,7 @@ impl<A: Copy, T: AsRef<[Option<Remote<A>>]> + AsMut<[Option<Remote<A>>]>> Sender
     }
 
     /// Drops each subscriber that `is_chosen`, and tells it why. Returns how many they were.
-    pub fn dismiss(
+    pub fn disconnect(
         &mut self,
         ring: &History<'_>,
         refusal: Refusal,

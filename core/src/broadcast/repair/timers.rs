@@ -17,7 +17,7 @@ impl Backoff {
     }
 
     /// Makes it fire within `interval_ns`, and back off from there.
-    pub fn hasten(&mut self, now_ns: u64, interval_ns: u64) {
+    pub fn fire_within(&mut self, now_ns: u64, interval_ns: u64) {
         *self = Self { due_ns: self.due_ns.min(now_ns.saturating_add(interval_ns)), interval_ns };
     }
 
@@ -31,7 +31,7 @@ impl Backoff {
 }
 
 /// Measures a peer's silence in time during which this side was listening, so that a pause of our
-/// own does not condemn a peer whose datagrams wait in the socket.
+/// own does not time out a peer whose datagrams wait in the socket.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct ListeningClock {
     pub elapsed_ns: u64,

@@ -13,7 +13,7 @@ pub(crate) use record::{Content, GetReply, Place, Record};
 
 use super::{EndpointId, RecordId, endpoint::EndpointEntry, regions::Regions};
 use crate::{
-    matching::{Arrivals, Pattern, source_in},
+    matching::{Pattern, UnexpectedQueue, source_in},
     memory::{Arena, Links, List, Nodes, Pool, footprint},
     types::{BLOCK_BYTES, Error, Limits, MAX_ENTRIES, MessageHeader, Resource, Stored, Usage},
     wire::{Credit, ReceiveLimits, WireRequestId},
@@ -31,7 +31,7 @@ struct EndpointRecords {
 }
 
 pub(crate) struct Store {
-    unexpected: Arrivals,
+    unexpected: UnexpectedQueue,
     records: Pool<Record, 2>,
     blocks: Blocks,
     endpoints: &'static mut [EndpointRecords],
@@ -49,7 +49,7 @@ const fn first_capacity(limits: &Limits) -> (usize, usize) {
 impl Store {
     pub const fn bytes(limits: &Limits) -> usize {
         let (records, blocks) = first_capacity(limits);
-        Arrivals::bytes(records)
+        UnexpectedQueue::bytes(records)
             + Pool::<Record, 2>::bytes(records)
             + Blocks::bytes(blocks)
             + footprint::<EndpointRecords>(limits.peers)
@@ -58,7 +58,7 @@ impl Store {
     pub fn new(arena: &mut Arena, limits: &Limits, salt: u64) -> Self {
         let (records, blocks) = first_capacity(limits);
         Self {
-            unexpected: Arrivals::new(arena, records, salt),
+            unexpected: UnexpectedQueue::new(arena, records, salt),
             records: Pool::new(arena, records, salt as u32),
             blocks: Blocks::new(arena, blocks, 0),
             endpoints: arena.take(limits.peers, EndpointRecords::default),

@@ -16,13 +16,13 @@ impl Topic {
     }
 
     #[track_caller]
-    fn run_until(&mut self, patience_ns: u64, mut is_done: impl FnMut(&mut Self) -> bool) {
-        let deadline_ns = self.now_ns + patience_ns;
+    fn run_until(&mut self, timeout_ns: u64, mut is_done: impl FnMut(&mut Self) -> bool) {
+        let deadline_ns = self.now_ns + timeout_ns;
         while !is_done(self) {
             assert!(
                 self.now_ns < deadline_ns,
                 "not done in {} ms: {:?}",
-                patience_ns / MS,
+                timeout_ns / MS,
                 self.faults
             );
             self.step(&mut below, true);
@@ -39,9 +39,9 @@ impl Topic {
     }
 
     #[track_caller]
-    fn deliver(&mut self, count: u64, len: usize, patience_ns: u64) {
+    fn deliver(&mut self, count: u64, len: usize, timeout_ns: u64) {
         let end = self.next_sequence() + count;
-        self.run_until(patience_ns, |topic| {
+        self.run_until(timeout_ns, |topic| {
             (0..20).all(|_| topic.next_sequence() < end && topic.publish(len));
             topic.next_sequence() == end && topic.is_caught_up()
         });
@@ -117,7 +117,7 @@ fn reports_of_one_hole_are_merged_into_one_repair() {
 
 #[test]
 fn lost_last_message_is_repaired_in_2_ms_or_in_20_if_three_heartbeats_are_lost_too() {
-    for (uses_group, (cut_ns, patience_ns)) in
+    for (uses_group, (cut_ns, timeout_ns)) in
         [false, true].into_iter().flat_map(|it| [(it, (1, 2 * MS)), (it, (8 * MS, 12 * MS))])
     {
         let mut topic = Topic::joined(3, uses_group);
@@ -127,7 +127,7 @@ fn lost_last_message_is_repaired_in_2_ms_or_in_20_if_three_heartbeats_are_lost_t
         topic.run_for(cut_ns.next_multiple_of(MS / 10));
         topic.faults.cut_off = 0;
         assert!(!topic.is_caught_up());
-        topic.run_until(patience_ns, |topic| topic.is_caught_up());
+        topic.run_until(timeout_ns, |topic| topic.is_caught_up());
     }
 }
 

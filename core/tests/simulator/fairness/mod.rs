@@ -41,7 +41,7 @@ struct Run<C> {
     cluster: C,
     programs: [Program; WORKERS],
     passes_per_round: [usize; WORKERS],
-    story: String,
+    description: String,
 }
 
 impl<C: Cluster> Run<C> {
@@ -61,8 +61,12 @@ impl<C: Cluster> Run<C> {
         let (mut rounds, start) = (0, Instant::now());
         while !holds(self) {
             rounds += usize::from(self.round() != 0);
-            assert!(rounds < C::MAX_ROUNDS, "starved: {goal}, in {}", self.story);
-            assert!(start.elapsed() < Duration::from_secs(60), "hung: {goal}, in {}", self.story);
+            assert!(rounds < C::MAX_ROUNDS, "starved: {goal}, in {}", self.description);
+            assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "hung: {goal}, in {}",
+                self.description
+            );
         }
         rounds
     }
@@ -87,8 +91,9 @@ impl<C: Cluster> Run<C> {
         // An immediate stream takes room as soon as there is some, so it is the greediest.
         let sort = if percent(30) { Sort::ImmediateSends } else { pick(Sort::ALL) };
         let (len, window) = (sort.random_len(C::LENGTHS), pick(&[1, 3, 6]));
-        self.story += &format!("{sort:?} of {len} B, {window} at a time, from {from} to {to}; ");
-        let tag = self.story.len() as u64;
+        self.description +=
+            &format!("{sort:?} of {len} B, {window} at a time, from {from} to {to}; ");
+        let tag = self.description.len() as u64;
         self.programs[from].streams.push(Stream::new(sort, to, tag, len, window));
         if sort.is_tagged() {
             self.programs[to].streams.push(Stream::new(Sort::Receives, from, tag, len, window));
@@ -108,13 +113,14 @@ fn others(node: usize) -> impl Iterator<Item = usize> {
 /// Returns the most rounds that anything had to wait.
 fn check<C: Cluster>(cluster: C) -> usize {
     let programs = std::array::from_fn(|_| Program::new(percent(50)));
-    let mut run = Run { cluster, programs, passes_per_round: [1; WORKERS], story: String::new() };
+    let mut run =
+        Run { cluster, programs, passes_per_round: [1; WORKERS], description: String::new() };
     run.connect();
     run.cluster.start_faults();
     run.passes_per_round = [(); WORKERS].map(|()| pick(&[1, 1, 4]));
-    run.story = format!("passes {:?}; ", run.passes_per_round);
+    run.description = format!("passes {:?}; ", run.passes_per_round);
     (0..pick(&[1, 1, 2, 3])).for_each(|_| run.add_stream());
-    log!("{}", run.story);
+    log!("{}", run.description);
     for _ in 0..20 + below(40) {
         run.round();
     }

@@ -68,7 +68,7 @@ pub fn block(worker: &mut Worker<Adapter>, mut app: App) {
     match (below(6), request) {
         (0, _) => drop(survive(|| worker.wait(&mut app, timeout))),
         (1, Some((request, _))) => {
-            // The handler must not meddle with it meanwhile.
+            // The handler must not test, cancel or forget it meanwhile.
             let entry = model::with(|model| {
                 let pending = &mut model.processes[process].pending;
                 pending.swap_remove(pending.iter().position(|it| it.0 == request).unwrap())

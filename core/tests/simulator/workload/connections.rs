@@ -83,7 +83,9 @@ impl Program<'_> {
     }
 
     pub(super) fn release_any(&mut self) {
-        self.any_channel().into_iter().for_each(|channel| self.release(channel));
+        if let Some(channel) = self.any_channel() {
+            self.release(channel);
+        }
     }
 
     /// Releases an endpoint: by force, or if it has ended, after receiving what it has left.

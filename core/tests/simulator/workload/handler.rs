@@ -73,7 +73,9 @@ impl Handler<Adapter> for App {
         });
         // Whatever the handler has done, even a release, the data is lent until it returns.
         assert!(data.is_none_or(|data| data == payload(number, data.len())), "#{number} is wrong");
-        unkept.into_iter().for_each(|message| cx.drop_unknown(message));
+        if let Some(message) = unkept {
+            cx.drop_unknown(message);
+        }
     }
 
     fn on_completion(&mut self, cx: &mut Context, completion: Completion) {

@@ -44,7 +44,7 @@ const ACTIONS: &[(Action, usize, bool)] = &[
     (|it| it.fence(), 4, false),
     (|it| it.flush_any(), 3, false),
     (|it| it.flush_all(), 1, false),
-    (|it| it.meddle(), 3, false),
+    (|it| it.touch_request(), 3, false),
     (|it| it.purge(), 1, false),
     (|it| it.toggle_pause(), 1, false),
     (|it| it.toggle_listener(), 1, false),
@@ -85,7 +85,7 @@ impl Program<'_> {
     }
 
     /// Tests, cancels or forgets a request.
-    fn meddle(&mut self) {
+    fn touch_request(&mut self) {
         let Some((request, number)) = pick_any(&self.own().pending) else { return };
         let is_receive = matches!(self.model.operations[number].kind, Kind::Receive(_));
         match below(5) {

@@ -184,7 +184,9 @@ impl Program<'_> {
     }
 
     pub(super) fn flush_any(&mut self) {
-        self.any_channel().into_iter().for_each(|channel| self.flush(channel));
+        if let Some(channel) = self.any_channel() {
+            self.flush(channel);
+        }
     }
 
     pub fn flush(&mut self, channel: usize) {

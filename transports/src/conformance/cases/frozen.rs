@@ -3,7 +3,7 @@
 use super::prelude::*;
 
 /// Credit that outlasts a link's room.
-fn lavish(builder: Builder) -> Builder {
+fn with_large_limits(builder: Builder) -> Builder {
     builder.credit_messages(20_000).credit_bytes(16 << 20).ready_peers(1)
 }
 
@@ -33,7 +33,7 @@ pub(super) fn drain_link<T: Tested>(party: &mut Party<T>, count: u64) {
 }
 
 pub fn full_link_refuses_and_everything_arrives_when_the_peer_goes_on<T: Tested>(stage: Stage<T>) {
-    stage.options(lavish).pair(
+    stage.options(with_large_limits).pair(
         |a, _| {
             let (count, queued) = a.while_frozen(|a| {
                 let count = fill_link(a);
@@ -51,7 +51,7 @@ pub fn full_link_refuses_and_everything_arrives_when_the_peer_goes_on<T: Tested>
 }
 
 pub fn close_with_a_full_link_ends_by_its_deadline<T: Tested>(stage: Stage<T>) {
-    stage.options(lavish).pair(
+    stage.options(with_large_limits).pair(
         |a, peer| {
             a.while_frozen(|a| {
                 fill_link(a);

@@ -14,7 +14,7 @@ struct Label {
 }
 
 impl Label {
-    fn suits(self, wanted: Match) -> bool {
+    fn matches(self, wanted: Match) -> bool {
         wanted.tag_space() == self.space && wanted.accepts(self.source, self.tag)
     }
 }
@@ -43,7 +43,7 @@ impl Orphans {
 
     #[inline]
     pub fn position(&self, wanted: Match) -> Option<usize> {
-        self.waiting.iter().position(|orphan| orphan.label.suits(wanted))
+        self.waiting.iter().position(|orphan| orphan.label.matches(wanted))
     }
 
     /// The orphan's serial number, and the slot that completes with its message.
@@ -87,9 +87,9 @@ impl Tables {
 
         self.slots.notify(
             &mut self.wakers,
-            |purpose| matches!(purpose, Purpose::Receive(wanted) if label.suits(wanted)),
+            |purpose| matches!(purpose, Purpose::Receive(wanted) if label.matches(wanted)),
         );
-        self.notify(|it| matches!(it, Interest::Unexpected(wanted) if label.suits(wanted)));
+        self.notify(|it| matches!(it, Interest::Unexpected(wanted) if label.matches(wanted)));
     }
 
     pub(super) fn drop_orphans(&mut self, source: Endpoint) {
