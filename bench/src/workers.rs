@@ -47,7 +47,9 @@ fn open_port(mut builder: Builder, called_on: &[TransportKind], interface: &str)
         builder = builder.port(Some(0));
     }
     // An RDMA device has no loopback address, and need not be on the control channel's network.
-    if uses(&[Tcp, Udp]) && !uses(&[Rc, Ud]) {
+    // Lanes need the other interfaces too.
+    let has_lanes = interface != LOOPBACK && is_set("SPINWIRE_LANES");
+    if uses(&[Tcp, Udp]) && !uses(&[Rc, Ud]) && !has_lanes {
         builder = builder.interfaces([interface]);
     }
     builder

@@ -14,7 +14,7 @@
 //! |---|---|
 //! | `api` | The public methods, which check their arguments |
 //! | `progress` | The loop. It hands frames and steps to the protocols, and acts on their answers |
-//! | `protocol` | Wireup, credit, eager and rendezvous messages, matching, remote memory, flush, close |
+//! | `protocol` | Wireup, credit, eager and rendezvous messages, matching, remote memory, lanes, flush, close |
 //! | `state` | Requests, endpoints, links, the store, regions, queues, timers and counters |
 //! | The others | Building blocks that know nothing of a worker |
 //! | `types` | The public values |
@@ -57,8 +57,8 @@ pub use progress::{Context, Handler, Hold};
 pub use types::Sample;
 pub use types::{
     Access, Active, Address, Atomic, Blocker, Buffer, Completion, Config, Connect, ConnectRequest,
-    Endpoint, EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Host, Key, Limits,
-    Listener, Match, Memory, MemoryLimit, Message, Pack, PassedOver, PeerOrigin, Posted,
+    Endpoint, EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Host, Key, LaneInfo,
+    Limits, Listener, Match, Memory, MemoryLimit, Message, Pack, PassedOver, PeerOrigin, Posted,
     PrivateData, Refused, Region, Release, Request, Resource, Slices, Stats, Stored, Tag, Trace,
     TracedFrame, Traffic, Unpack, Usage, Verdict, Word, WorkerId,
 };

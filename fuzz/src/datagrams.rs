@@ -100,7 +100,7 @@ pub fn run(data: &[u8]) {
         )
         .unwrap()
     });
-    workload::run(&mut Input(data), transports, |input| {
+    workload::run(&mut Input(data), LIMITS, transports, |input| {
         tamper(&mut queues.borrow_mut()[input.below(2)], input)
     });
 }

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::collections::VecDeque;
 use std::ptr::NonNull;
 use std::rc::Rc;
@@ -12,6 +12,7 @@ use spinwire_core::transport::*;
 use spinwire_core::{Access, Buffer, Error};
 
 use super::input::Input;
+use super::workload;
 
 const MAX_BODY: usize = 64;
 /// With so few frames in flight, sends are refused often.
@@ -19,16 +20,40 @@ const DEPTH: usize = 6;
 
 type Frames = VecDeque<(Header, Vec<u8>)>;
 
-/// One link, whose windows lead nowhere: every native operation falls back to frames.
+/// The frames on their way to each side.
+#[derive(Default)]
+struct Connection {
+    queues: [Frames; 2],
+    is_broken: bool,
+}
+
+/// Links from side 0 to side 1, whose windows lead nowhere: every native operation falls back to frames.
 struct Wire {
     side: usize,
-    queues: Rc<RefCell<[Frames; 2]>>,
-    link: Option<LinkId>,
-    events: VecDeque<LinkEvent>,
-    refused: bool,
+    has_windows: bool,
+    connections: Rc<RefCell<Vec<Connection>>>,
+    /// Each open link, and its connection.
+    links: Vec<(LinkId, usize)>,
+    /// The connections that side 1 has been told of.
+    reported: usize,
+    events: VecDeque<(LinkId, LinkEvent)>,
+    refused: Vec<LinkId>,
     slot: Buffer,
     /// Exactly as long as the body, so that a sanitizer notices a read past it.
     arrived: Buffer,
+}
+
+impl Wire {
+    fn outgoing(&self, link: LinkId) -> RefMut<'_, Frames> {
+        let &(_, at) = self.links.iter().find(|it| it.0 == link).expect("a closed link is used");
+        RefMut::map(self.connections.borrow_mut(), |all| &mut all[at].queues[1 - self.side])
+    }
+
+    fn dial(&mut self, link: LinkId, connection: usize) -> Result<(), Error> {
+        self.links.push((link, connection));
+        self.events.push_back((link, LinkEvent::Up(link)));
+        Ok(())
+    }
 }
 
 // SAFETY: slots and bodies are aligned buffers that stay until the next `reserve` or `receive`, and
@@ -41,54 +66,78 @@ unsafe impl Transport for Wire {
     }
 
     fn connect(&mut self, link: LinkId, _: &Target<()>, _: u8) -> Result<(), Error> {
-        self.link = Some(link);
-        self.events.push_back(LinkEvent::Up(link));
-        Ok(())
+        self.dial(link, 0)
+    }
+
+    fn connect_lane(&mut self, link: LinkId, _: LinkId, _: &Routes, _: u8) -> Result<(), Error> {
+        if self.side != 0 {
+            return Err(Error::Unreachable);
+        }
+        let connection = self.connections.borrow().len();
+        self.connections.borrow_mut().push(Connection::default());
+        self.dial(link, connection)
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        self.link = link;
+        self.links.extend(link.map(|link| (link, self.reported - 1)));
     }
 
     fn properties(&self, _: LinkId) -> Properties {
         let mut properties = Properties::new("wire", MAX_BODY);
         (properties.max_gathered, properties.gather_from, properties.eager_limit) = (512, 48, 400);
-        (properties.expose_from, properties.share_copy_from, properties.shares_regions) =
-            (700, 1000, true);
+        (properties.has_lanes, properties.max_copy) = (true, 600);
+        if self.has_windows {
+            (properties.expose_from, properties.share_copy_from) = (700, 1000);
+            properties.shares_regions = true;
+        }
         properties
     }
 
-    fn close(&mut self, _: LinkId) {
-        self.link = None;
-        self.events.clear();
+    fn close(&mut self, link: LinkId) {
+        self.links.retain(|it| it.0 != link);
+        self.refused.retain(|&it| it != link);
+        self.events.retain(|it| it.0 != link);
     }
 
     fn release(&mut self, _: LinkId) -> bool {
         true
     }
 
-    fn reserve(&mut self, _: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
-        if self.queues.borrow()[1 - self.side].len() >= DEPTH {
-            self.refused = true;
+    fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
+        if self.outgoing(link).len() >= DEPTH {
+            self.refused.retain(|&it| it != link);
+            self.refused.push(link);
             return Err(Refusal::Link);
         }
         self.slot = Buffer::zeroed(len);
         Ok(NonNull::from(&mut self.slot[..]).cast())
     }
 
-    unsafe fn commit(&mut self, _: LinkId, header: Header, len: usize, _: bool) {
-        self.queues.borrow_mut()[1 - self.side].push_back((header, self.slot[..len].to_vec()));
+    unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, _: bool) {
+        self.outgoing(link).push_back((header, self.slot[..len].to_vec()));
     }
 
     fn poll(&mut self, _: u64) {
-        if self.queues.borrow()[1 - self.side].len() < DEPTH && std::mem::take(&mut self.refused) {
-            self.events.extend(self.link.map(LinkEvent::Writable));
+        for link in std::mem::take(&mut self.refused) {
+            if self.outgoing(link).len() < DEPTH {
+                self.events.push_back((link, LinkEvent::Writable(link)));
+            } else {
+                self.refused.push(link);
+            }
+        }
+        for &(link, at) in &self.links {
+            // Whichever side looks first is told, and the other has to hear it from its peer.
+            if std::mem::take(&mut self.connections.borrow_mut()[at].is_broken) {
+                self.events.push_back((link, LinkEvent::Down(link, Error::PeerLost)));
+            }
         }
     }
 
     fn receive(&mut self) -> Option<Arrival> {
-        let link = self.link?;
-        let (header, body) = self.queues.borrow_mut()[self.side].pop_front()?;
+        let mut connections = self.connections.borrow_mut();
+        let next =
+            |&(link, at): &(_, usize)| Some((link, connections[at].queues[self.side].pop_front()?));
+        let (link, (header, body)) = self.links.iter().find_map(next)?;
         self.arrived = Buffer::copy_of(&body[..]);
         Some(Arrival {
             link,
@@ -110,7 +159,11 @@ unsafe impl Transport for Wire {
     }
 
     fn event(&mut self) -> Option<LinkEvent> {
-        self.events.pop_front()
+        if self.side == 1 && self.reported < self.connections.borrow().len() {
+            self.reported += 1;
+            return Some(LinkEvent::Incoming { listener: None });
+        }
+        self.events.pop_front().map(|(_, event)| event)
     }
 
     unsafe fn expose(
@@ -159,17 +212,31 @@ fn tamper(frames: &mut Frames, input: &mut Input) {
 
 /// Runs the workload over one link.
 pub fn run(data: &[u8]) {
-    let queues = Rc::<RefCell<[Frames; 2]>>::default();
+    run_over(1, true, data);
+}
+
+pub(super) fn run_over(lanes: usize, has_windows: bool, data: &[u8]) {
+    let connections = Rc::new(RefCell::new(vec![Connection::default()]));
     let wires = [0, 1].map(|side| Wire {
         side,
-        queues: Rc::clone(&queues),
-        link: None,
-        events: (side == 1).then_some(LinkEvent::Incoming { listener: None }).into_iter().collect(),
-        refused: false,
+        has_windows,
+        connections: Rc::clone(&connections),
+        links: Vec::new(),
+        reported: 0,
+        events: VecDeque::new(),
+        refused: Vec::new(),
         slot: Buffer::empty(),
         arrived: Buffer::empty(),
     });
-    super::workload::run(&mut Input(data), wires, |input| {
-        tamper(&mut queues.borrow_mut()[input.below(2)], input)
+    let mut limits = workload::LIMITS;
+    limits.lanes = lanes;
+    workload::run(&mut Input(data), limits, wires, |input| {
+        let mut connections = connections.borrow_mut();
+        let at = if lanes == 1 { 0 } else { input.below(connections.len().min(256)) };
+        if at != 0 && input.flag() {
+            connections[at].is_broken = true;
+        } else {
+            tamper(&mut connections[at].queues[input.below(2)], input);
+        }
     });
 }

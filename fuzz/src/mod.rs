@@ -6,6 +6,7 @@ mod broadcast;
 pub mod datagrams;
 pub mod frames;
 mod input;
+pub mod lanes;
 pub mod matching;
 pub mod mpsc;
 pub mod ring;

@@ -87,7 +87,7 @@ impl Program {
     }
 }
 
-/// The limits of both workers.
+/// The usual limits of both workers.
 pub const LIMITS: Limits = {
     let mut limits = Limits::TINY;
     (limits.peers, limits.ready_peers, limits.requests) = (2, 2, 16);
@@ -97,6 +97,7 @@ pub const LIMITS: Limits = {
 /// Whatever `tamper` does, nothing may panic, and releasing everything must empty every pool.
 pub fn run<T: Transport>(
     input: &mut Input,
+    limits: Limits,
     transports: [T; 2],
     mut tamper: impl FnMut(&mut Input),
 ) {
@@ -106,9 +107,9 @@ pub fn run<T: Transport>(
         id += 1;
         // SAFETY: the scratch is declared before the workers, so it is dropped after them.
         let (memory, host) =
-            unsafe { (scratch.memory(LIMITS.bytes::<T>()), scratch.lend(Box::new(Clock))) };
+            unsafe { (scratch.memory(limits.bytes::<T>()), scratch.lend(Box::new(Clock))) };
         (
-            Worker::new(Config::new(LIMITS, [id, 7, id << 20]), memory, host, transport).unwrap(),
+            Worker::new(Config::new(limits, [id, 7, id << 20]), memory, host, transport).unwrap(),
             Program::default(),
         )
     });

@@ -40,10 +40,10 @@ pub use rdma::{RdmaCounters, RdmaDevice, RdmaGid, RdmaPort, rdma_devices, rdma_l
 pub use spinwire_core::datagram::Counters as DatagramCounters;
 pub use spinwire_core::{
     Access, Active, Address, Atomic, Blocker, Buffer, Completion, ConnectRequest, Endpoint,
-    EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Hold, Key, Limits, Listener,
-    Match, MemoryLimit, Message, Pack, PassedOver, PeerOrigin, Posted, PrivateData, Refused,
-    Region, Release, Request, Resource, Scoped, Sink, Slices, Source, Stats, Stored, Tag, Trace,
-    TracedFrame, Traffic, Unpack, Usage, Verdict, Word, WorkerId, transport,
+    EndpointInfo, EndpointState, Envelope, Error, Event, EventKind, Hold, Key, LaneInfo, Limits,
+    Listener, Match, MemoryLimit, Message, Pack, PassedOver, PeerOrigin, Posted, PrivateData,
+    Refused, Region, Release, Request, Resource, Scoped, Sink, Slices, Source, Stats, Stored, Tag,
+    Trace, TracedFrame, Traffic, Unpack, Usage, Verdict, Word, WorkerId, transport,
 };
 pub use worker::builder::Builder;
 pub use worker::engine::Worker;

@@ -21,4 +21,4 @@ macro_rules! corpora {
     )*};
 }
 
-corpora!(spsc mpsc arbiter matching ring frames datagrams tcp_stream text topic_ring topic_repair);
+corpora!(spsc mpsc arbiter matching ring frames lanes datagrams tcp_stream text topic_ring topic_repair);

@@ -48,8 +48,10 @@ impl<T: Transport> Context<T> {
     /// An endpoint's state, transport, thresholds and counters.
     pub fn endpoint_info(&self, peer: Endpoint) -> Result<EndpointInfo<'_>, Error> {
         self.endpoints.get(peer)?;
-        let passed_over = self.protocols[peer.index() as usize].wireup.passed_over();
-        Ok(EndpointInfo { passed_over, ..self.describe(peer.index()) })
+        let protocols = &self.protocols[peer.index() as usize];
+        let passed_over = protocols.wireup.passed_over();
+        let lanes = protocols.lanes.as_ref().map_or(&[][..], |lanes| lanes.infos());
+        Ok(EndpointInfo { passed_over, lanes, ..self.describe(peer.index()) })
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     memory::{Arena, Table, footprint},
     protocol::{
         EndpointProtocols, RequestState, active::ActiveMessages, connection::Connection,
-        rma::Exports,
+        lanes::Lanes, rma::Exports,
     },
     state::{
         EndpointId, clock::Clock, counters::Counters, endpoints::Endpoints,
@@ -74,6 +74,7 @@ pub(crate) const fn bytes<Name: 'static>(limits: &Limits) -> usize {
         + Counters::bytes(limits.peers)
         + Table::<RequestState>::bytes(requests)
         + footprint::<EndpointProtocols<Name>>(limits.peers)
+        + Lanes::bytes(limits).saturating_mul(limits.peers)
         + footprint::<Exports>(limits.links())
         + ActiveMessages::bytes(limits)
 }
@@ -108,7 +109,11 @@ impl<T: Transport> Context<T, [(); 0]> {
             counters: Counters::new(arena, limits.peers),
             sampling: Sampling::default(),
             states: Table::new(arena, requests),
-            protocols: arena.take(limits.peers, EndpointProtocols::default),
+            protocols: {
+                let protocols = arena.take(limits.peers, EndpointProtocols::default);
+                protocols.iter_mut().for_each(|it| it.lanes = Lanes::new(arena, limits));
+                protocols
+            },
             exports: arena.take(limits.links(), Exports::default),
             active: ActiveMessages::new(arena, limits),
             transport,

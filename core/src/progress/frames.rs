@@ -9,7 +9,9 @@ use crate::{
     protocol::{
         RequestState,
         admission::{Announcement, DataPath},
-        credit, rendezvous,
+        credit,
+        lanes::FIRST,
+        rendezvous,
         reply::{self, Filling},
         rma::target,
         send::Send,
@@ -146,6 +148,7 @@ impl<T: Transport> Context<T> {
                 self.on_frame(endpoint, frame, body)
             }
             Role::Owned(endpoint) => self.on_wireup_frame(endpoint.index(), frame, body),
+            Role::Lane(endpoint, lane) => self.on_lane_frame(endpoint, lane.into(), frame, body),
             Role::AwaitingHello(listener) => self.on_first_frame(link, listener, frame, body),
             Role::Rejecting(_) | Role::Closed => Ok(()),
         });
@@ -154,9 +157,9 @@ impl<T: Transport> Context<T> {
     }
 
     fn end_frame(&mut self, link: LinkId, result: Result<(), Error>) {
-        match (result, self.links.owner(link)) {
+        match (result, self.links.lane(link)) {
             (Err(error), _) => self.on_link_down(link, error),
-            (Ok(()), Some(endpoint)) => {
+            (Ok(()), Some((endpoint, _))) => {
                 self.protocols[endpoint as usize].heartbeats.note_frame();
                 self.settle(endpoint);
             }
@@ -196,6 +199,7 @@ impl<T: Transport> Context<T> {
             Frame::Put { .. } | Frame::Get { .. } | Frame::Atomic { .. } => {
                 self.on_rma(endpoint, frame, body)
             }
+            Frame::Lane(_) => self.on_lane_frame(endpoint, FIRST, frame, body),
             _ => self.on_control(endpoint, frame),
         }
     }
@@ -333,9 +337,14 @@ impl<T: Transport> Context<T> {
     #[inline(never)]
     fn take_long_frame(&mut self, link: LinkId, header: Header, len: usize) {
         const TOO_LONG: Error = Error::Protocol("a frame is too long for its kind");
+        let frame = Frame::decode(header, &[]);
+        if let (Ok(Frame::Lane(frame)), Some(lane)) = (frame, self.links.lane(link)) {
+            let result = self.take_long_piece(link, lane, frame, len);
+            return self.end_frame(link, result);
+        }
         let source =
             self.links.role(link).endpoint().filter(|it| self.endpoints[it.index()].is_open());
-        let (Some(source), Ok(frame)) = (source, Frame::decode(header, &[])) else {
+        let (Some(source), Ok(frame)) = (source, frame) else {
             self.transport.consume(link);
             return self.on_link_down(link, TOO_LONG);
         };
@@ -382,7 +391,7 @@ impl<T: Transport> Context<T> {
         match self.protocols[endpoint as usize].filling.take() {
             Some(Filling::Request { request, len }) => self.on_data_arrived(request, len),
             Some(Filling::Region(region)) => self.regions.unpin(region),
-            None => {}
+            None => self.on_lane_filled(endpoint, FIRST),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Context;
 use crate::{
-    protocol::{RequestState, connection::Owner},
+    protocol::{RequestState, connection::Owner, lanes::FIRST},
     state::{EndpointId, links::Role, turns::Senders},
     transport::Transport,
     types::{Error, LinkEvent, LinkId, Token},
@@ -19,12 +19,16 @@ impl<T: Transport> Context<T> {
             | LinkEvent::Filled(link)
             | LinkEvent::Finished { link, .. } => link,
         };
-        let Some(endpoint) = self.links.owner(link) else { return self.send_rejection(link) };
+        let endpoint = match self.links.lane(link) {
+            Some((endpoint, FIRST)) => endpoint,
+            Some((endpoint, lane)) => return self.on_lane_event(endpoint, lane, event),
+            None => return self.send_rejection(link),
+        };
         match event {
             LinkEvent::Up(_) => self.on_link_up(endpoint),
             LinkEvent::Filled(_) => self.on_filled(endpoint),
             LinkEvent::Finished { token, fetched, .. } => {
-                self.on_finished(endpoint, token, fetched)
+                self.on_finished(endpoint, FIRST, token, fetched)
             }
             _ => self.endpoints[endpoint].wake(Senders::all()),
         }
@@ -39,14 +43,23 @@ impl<T: Transport> Context<T> {
                 self.fail(endpoint.index(), error)
             }
             Role::Owned(endpoint) => self.on_wireup_failed(endpoint.index(), error),
+            Role::Lane(endpoint, lane) => self.on_lane_down(endpoint, lane.into(), error),
             Role::AwaitingHello(_) | Role::Rejecting(_) => self.close_link(link),
             Role::Closed => {}
         }
     }
 
     /// The transport is done with the memory of a gathered send, a read, a write or an atomic.
-    fn on_finished(&mut self, endpoint: EndpointId, token: Token, fetched: u64) {
+    pub(super) fn on_finished(
+        &mut self,
+        endpoint: EndpointId,
+        lane: usize,
+        token: Token,
+        fetched: u64,
+    ) {
         match Owner::of(token) {
+            Owner::Piece(slot) => self.on_lane_finished(endpoint, lane, Some(slot)),
+            Owner::LaneSend => self.on_lane_finished(endpoint, lane, None),
             Owner::Reply(record) => {
                 if let Some(reply) = self.store.get_reply_mut(record) {
                     reply.in_flight -= 1;

@@ -10,6 +10,7 @@
 //! | `completion`, `delivery` | End requests, and call the handler |
 //! | `wireup`, `teardown` | Begin and end endpoints and links |
 //! | `drain`, `heartbeats` | Run the timers of a close that drains, and of heartbeats |
+//! | `lanes` | Runs an endpoint's lanes |
 //! | `monitor` | Describes the worker, to the program and to other processes |
 //! | `time` | The clock, timers and sleep |
 
@@ -21,6 +22,7 @@ mod frames;
 mod handler;
 mod heartbeats;
 mod immediate;
+mod lanes;
 mod link_events;
 mod messages;
 mod monitor;

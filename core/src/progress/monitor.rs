@@ -33,7 +33,7 @@ impl<T: Transport> Context<T> {
         }
     }
 
-    /// All but the routes that were passed over, so that it borrows nothing.
+    /// All but the lanes and the routes that were passed over, so that it borrows nothing.
     pub(crate) fn describe(&self, endpoint: EndpointId) -> EndpointInfo<'static> {
         let entry = &self.endpoints[endpoint];
         let heartbeats = &self.protocols[endpoint as usize].heartbeats;
@@ -75,6 +75,7 @@ impl<T: Transport> Context<T> {
             blocked_by: entry.blocker(),
             since_heard: heartbeats.since_heard(entry, self.clock.now_ns()),
             is_silent: heartbeats.is_silent(),
+            lanes: &[],
         }
     }
 

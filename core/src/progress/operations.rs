@@ -281,7 +281,9 @@ impl<T: Transport> Context<T> {
         let (connection, entry) = (&mut connection, &mut parts.requests[request]);
         let outcome = match &mut parts.states[request] {
             RequestState::Send(send) => send.step(connection, entry),
-            RequestState::RendezvousReceive(receiver) => receiver.step(connection, entry),
+            RequestState::RendezvousReceive(receiver) => {
+                receiver.step(connection, parts.protocols.lanes.as_deref_mut(), entry)
+            }
             RequestState::Rma(operation) => {
                 operation.step(&mut Initiator::new(connection, parts.protocols), entry)
             }

@@ -77,7 +77,7 @@ impl<T: Transport> Context<T> {
             PendingControl::WELCOME => protocols.wireup.send_welcome(connection, parts.config),
             PendingControl::READY => {
                 protocols.wireup.send_ready(connection, parts.config)?;
-                self.on_open(endpoint);
+                self.on_open(endpoint, false);
                 Ok(())
             }
             PendingControl::GRANT => credit::send_grant(connection),
@@ -111,6 +111,9 @@ impl<T: Transport> Context<T> {
         let senders = entry.take_wakeups(self.clock.now_ns());
         if !senders.is_empty() && entry.is_open() {
             self.queues.schedule(endpoint, senders);
+            if senders.contains(Senders::PIECES) && entry.thresholds().lanes > 1 {
+                self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::Lanes));
+            }
         }
         if let Some(due_ns) = entry.retry_turns_at_ns() {
             self.timers.run_by(Task::Endpoint(endpoint, EndpointTask::RetrySends), due_ns);

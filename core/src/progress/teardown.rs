@@ -118,6 +118,7 @@ impl<T: Transport> Context<T> {
 
         // Only now has the transport stopped using the memory that the rest gives back.
         let link = self.unlink(endpoint);
+        self.close_lanes(endpoint);
         if let Some(Filling::Region(region)) = filling {
             self.environment.trace_step("failure", "region is filling");
             self.regions.unpin(region);
@@ -203,7 +204,7 @@ impl<T: Transport> Context<T> {
 
     pub(super) fn run_link_task(&mut self, link: LinkId) {
         match self.links.role(link) {
-            Role::Owned(_) => {}
+            Role::Owned(_) | Role::Lane(..) => {}
             Role::AwaitingHello(_) => {
                 self.environment.trace_step("wireup", "silent caller expired");
                 self.close_link(link);

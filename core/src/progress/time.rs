@@ -85,6 +85,7 @@ impl<T: Transport> Context<T> {
             EndpointTask::AnswerDrain => self.answer_drain(endpoint),
             EndpointTask::CheckPeer => self.check_peer(endpoint),
             EndpointTask::SendHeartbeat => self.send_heartbeat(endpoint),
+            EndpointTask::Lanes => self.run_lanes(endpoint),
         }
     }
 

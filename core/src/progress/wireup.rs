@@ -3,7 +3,6 @@
 use super::Context;
 use crate::{
     protocol::{
-        EndpointProtocols,
         accept::{self, Caller, Crossing},
         wireup::{NOT_REQUIRED, Next, receive_limits},
     },
@@ -70,7 +69,7 @@ impl<T: Transport> Context<T> {
         self.store
             .reserve(limits.share(), |bytes| self.environment.more_memory(bytes))
             .inspect_err(|_| self.endpoints.free(endpoint))?;
-        self.protocols[endpoint as usize] = EndpointProtocols::default();
+        self.protocols[endpoint as usize].reset();
         Ok(endpoint)
     }
 
@@ -121,17 +120,18 @@ impl<T: Transport> Context<T> {
             return Err(NOT_REQUIRED);
         }
         if self.endpoints[endpoint].is_open() {
-            self.on_open(endpoint);
+            self.on_open(endpoint, true);
         }
         self.continue_wireup(endpoint, next);
         Ok(())
     }
 
-    pub(super) fn on_open(&mut self, endpoint: EndpointId) {
+    pub(super) fn on_open(&mut self, endpoint: EndpointId, was_called: bool) {
         self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
         let origin = self.transport.origin(self.endpoints[endpoint].link());
         self.protocols[endpoint as usize].wireup.set_origin(origin);
         self.start_heartbeats(endpoint);
+        self.start_lanes(endpoint, was_called);
     }
 
     pub(super) fn on_wireup_failed(&mut self, endpoint: EndpointId, error: Error) {
@@ -167,7 +167,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// If no link is free, drops the oldest connection that has not sent its hello.
-    fn keep_a_link_free(&mut self) {
+    pub(super) fn keep_a_link_free(&mut self) {
         let usage = self.links.usage();
         if let Some(oldest) =
             self.links.oldest_unaccepted().filter(|_| usage.used == usage.capacity)
@@ -189,8 +189,10 @@ impl<T: Transport> Context<T> {
         frame: Frame,
         private_data: &[u8],
     ) -> Result<(), Error> {
-        let Frame::Hello { versions, from, secret } = frame else {
-            return Err(Error::Protocol("it did not greet"));
+        let (versions, from, secret) = match frame {
+            Frame::Hello { versions, from, secret } => (versions, from, secret),
+            Frame::Lane(frame) => return self.on_join(link, frame),
+            _ => return Err(Error::Protocol("it did not greet")),
         };
         listener.map(|listener| self.listeners.name(listener)).transpose()?;
         let caller = Caller::check(&self.config, listener, versions, from, secret);
@@ -240,7 +242,7 @@ impl<T: Transport> Context<T> {
         }
     }
 
-    fn reject(&mut self, link: LinkId, rejection: Rejection) {
+    pub(super) fn reject(&mut self, link: LinkId, rejection: Rejection) {
         self.leave_unaccepted(link, Role::Rejecting(rejection));
         self.send_rejection(link);
     }

@@ -28,21 +28,31 @@ use crate::{
 pub(crate) enum Owner {
     Request(RequestId),
     Reply(RecordId),
+    /// The piece in this slot of the endpoint's lanes.
+    Piece(u8),
+    /// The gathered send of a lane.
+    LaneSend,
 }
 
 impl Owner {
     const REPLY_BIT: u32 = 1 << 31;
+    const PIECE_BIT: u32 = 1 << 30;
+    const LANE_SEND: u32 = 1 << 29;
 
-    fn token(self) -> Token {
+    pub fn token(self) -> Token {
         match self {
             Self::Request(request) => Token(request),
             Self::Reply(record) => Token(record | Self::REPLY_BIT),
+            Self::Piece(slot) => Token(u32::from(slot) | Self::PIECE_BIT),
+            Self::LaneSend => Token(Self::LANE_SEND),
         }
     }
 
     pub fn of(Token(token): Token) -> Self {
-        match token & Self::REPLY_BIT {
-            0 => Self::Request(token),
+        match token {
+            ..Self::LANE_SEND => Self::Request(token),
+            Self::LANE_SEND..Self::PIECE_BIT => Self::LaneSend,
+            Self::PIECE_BIT..Self::REPLY_BIT => Self::Piece(token as u8),
             _ => Self::Reply(token & !Self::REPLY_BIT),
         }
     }
@@ -194,7 +204,7 @@ impl<T: Transport> Connection<'_, T> {
     }
 
     #[inline]
-    fn trace_sent(&mut self, header: Header, len: usize) {
+    pub fn trace_sent(&mut self, header: Header, len: usize) {
         self.environment.trace_sent(Some(self.endpoint.handle()), header, len);
     }
 

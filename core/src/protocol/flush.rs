@@ -98,6 +98,11 @@ impl Flushes {
         self.add_error(FlushError { error, first: epoch, last: epoch });
     }
 
+    /// Notes that the target has refused a piece of a put, which a confirmation reports too.
+    pub fn note_target_error(&mut self, error: Error, epoch: Serial) {
+        self.target_errors.add(FlushError { error, first: epoch, last: epoch });
+    }
+
     /// Every flush that is under way, and came after the error, reports it.
     fn add_error(&mut self, error: FlushError) {
         let newest_flush = self.epoch.previous();
@@ -220,7 +225,12 @@ impl Flushes {
         self.errors.0.take().map(|known| known.error).or(unconfirmed).map_or(Ok(()), Err)
     }
 
-    /// Makes a peer that knows no heartbeats say something, unless it owes an answer already.
+    /// It changes with each answer to a [`ping`](Self::ping).
+    pub fn last_ack(&self) -> Serial {
+        self.last_ack
+    }
+
+    /// Makes the peer say something, unless it owes an answer already.
     pub fn ping(&self, endpoint: &mut EndpointEntry) {
         self.request_ack(endpoint, self.last_ack.next());
     }

@@ -14,6 +14,7 @@ pub(crate) mod credit;
 pub(crate) mod eager;
 pub(crate) mod flush;
 pub(crate) mod heartbeat;
+pub(crate) mod lanes;
 pub(crate) mod outcome;
 pub(crate) mod rendezvous;
 pub(crate) mod reply;
@@ -73,6 +74,16 @@ pub(crate) struct EndpointProtocols<Name> {
     pub copy_balance: rendezvous::CopyBalance,
     pub filling: Option<reply::Filling>,
     pub attachments: rma::Attachments,
+    /// Only a worker with several lanes has the memory for them.
+    pub lanes: Option<&'static mut lanes::Lanes>,
+}
+
+impl<Name> EndpointProtocols<Name> {
+    /// Makes them those of a new endpoint.
+    pub fn reset(&mut self) {
+        *self = Self { lanes: self.lanes.take(), ..Self::default() };
+        self.lanes.iter_mut().for_each(|lanes| lanes.reset());
+    }
 }
 
 impl<Name> Default for EndpointProtocols<Name> {
@@ -86,6 +97,7 @@ impl<Name> Default for EndpointProtocols<Name> {
             copy_balance: Default::default(),
             filling: None,
             attachments: Default::default(),
+            lanes: None,
         }
     }
 }

@@ -288,8 +288,9 @@ impl<Name: Copy> Wireup<Name> {
         (frame, body): (Frame, &[u8]),
     ) -> Result<Next, Error> {
         let (own_id, wanted) = (config.worker_id(), endpoints[endpoint].peer_id());
-        let agree = |entry: &mut EndpointEntry, limits| {
-            entry.agree(transport.properties(entry.link()), limits);
+        let agree = |entry: &mut EndpointEntry, limits: ReceiveLimits| {
+            let lanes = limits.lanes.min(config.limits.lanes as u8);
+            entry.agree(transport.properties(entry.link()), ReceiveLimits { lanes, ..limits });
         };
         match (endpoints[endpoint].state(), frame) {
             (State::AwaitingWelcome, Frame::Welcome { version, from, limits }) => {
@@ -314,7 +315,10 @@ impl<Name: Copy> Wireup<Name> {
                     return Err(Error::WrongWorker);
                 }
                 self.note_peer(endpoints, endpoint, from, VERSIONS.1, body)?;
-                agree(&mut endpoints[endpoint], receive_limits(config));
+                agree(
+                    &mut endpoints[endpoint],
+                    ReceiveLimits { lanes: 1, ..receive_limits(config) },
+                );
                 open(&mut endpoints[endpoint]);
             }
             (State::AwaitingReady, Frame::Ready(limits))

@@ -90,9 +90,25 @@ pub(crate) struct Thresholds {
     pub peer_is_extended: bool,
     /// The messages that the peer had room for at first.
     pub peer_messages: u32,
+    /// The lanes that both sides want, if the link can have any.
+    pub lanes: u8,
 }
 
+/// The longest piece of a transfer that is spread over lanes.
+const PIECE_BYTES: usize = 256 * 1024;
+
 impl Thresholds {
+    /// Whether a transfer of this length is spread over lanes, if its memory is contiguous.
+    #[inline]
+    pub fn spreads(&self, len: usize) -> bool {
+        self.lanes > 1 && len > self.piece_bytes()
+    }
+
+    pub fn piece_bytes(&self) -> usize {
+        let is_native = self.link.shares_regions || self.link.exposes();
+        PIECE_BYTES.min(if is_native { self.link.max_copy } else { self.link.max_gathered })
+    }
+
     fn new(mut link: Properties, peer: ReceiveLimits) -> Self {
         link.max_gathered = link.max_gathered.max(link.max_body);
         link.max_copy = link.max_copy.max(8) & !7;
@@ -108,6 +124,7 @@ impl Thresholds {
             peer_grows: peer.grows,
             peer_is_extended: peer.is_extended,
             peer_messages: peer.credit.messages,
+            lanes: if link.has_lanes && !link.delivers_on_commit { peer.lanes } else { 1 },
         }
     }
 }
@@ -123,6 +140,7 @@ impl Default for Thresholds {
             peer_grows: false,
             peer_is_extended: false,
             peer_messages: 0,
+            lanes: 1,
         }
     }
 }

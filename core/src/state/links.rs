@@ -10,6 +10,8 @@ use crate::{
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Role {
     Owned(Endpoint),
+    /// It is a further lane of an endpoint, with this number.
+    Lane(EndpointId, u8),
     /// It came in, to this listener or to the worker's address.
     AwaitingHello(Option<Listener>),
     /// It waits for room to send its rejection.
@@ -74,6 +76,14 @@ impl Links {
 
     pub fn owner(&self, link: LinkId) -> Option<EndpointId> {
         self.role(link).endpoint().map(Endpoint::index)
+    }
+
+    /// The endpoint of which a link is a lane, first or further, and the lane's number.
+    pub fn lane(&self, link: LinkId) -> Option<(EndpointId, usize)> {
+        match self.role(link) {
+            Role::Lane(endpoint, lane) => Some((endpoint, lane.into())),
+            role => role.endpoint().map(|endpoint| (endpoint.index(), 0)),
+        }
     }
 
     pub fn oldest_unaccepted(&self) -> Option<LinkId> {

@@ -20,10 +20,11 @@ pub(crate) enum EndpointTask {
     AnswerDrain,
     CheckPeer,
     SendHeartbeat,
+    Lanes,
 }
 
 impl EndpointTask {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Connect,
         Self::WireupDeadline,
         Self::RetrySends,
@@ -33,6 +34,7 @@ impl EndpointTask {
         Self::AnswerDrain,
         Self::CheckPeer,
         Self::SendHeartbeat,
+        Self::Lanes,
     ];
 }
 

@@ -15,6 +15,8 @@ bitflags::bitflags! {
         const COPIES = 16;
         /// Control frames. They are few and short, so they go first, up to a limit.
         const CONTROL = 32;
+        /// The task that sends on an endpoint's lanes.
+        const PIECES = 64;
         /// What the program sends, now or from its queue.
         const PROGRAM = 1 | 4;
     }

@@ -36,7 +36,8 @@ use crate::{
 /// - Memory given to `send_gathered`, `receive_into`, `read` or `write` is touched only within the
 ///   given range, and never after the operation has finished or `close` has returned.
 /// - Exposed memory is not written after `revoke` says [`Revocation::Done`], and a registered region
-///   is written only through links on which it was shared and that are not yet released.
+///   is written only through links on which it was shared, or their further lanes, that are not yet
+///   released. A further lane writes nothing once it is closed.
 /// - No method unwinds, since the core would be left in the middle of a step.
 /// - A mapping from `attach` is valid for the length and rights asked until `detach`.
 pub unsafe trait Transport {
@@ -61,6 +62,29 @@ pub unsafe trait Transport {
         target: &Target<Self::Name>,
         route: u8,
     ) -> Result<(), Error>;
+
+    /// What the caller of an incoming link needs to open further lanes, in at most `max_body` bytes.
+    /// Called only if the link [`Properties::has_lanes`], and both sides want them.
+    fn lane_routes(&mut self, _link: LinkId) -> Routes {
+        Routes::NONE
+    }
+
+    /// The number of pairs of interfaces that could carry lanes beside `first`, a link that we have
+    /// opened. `routes` is the peer's `lane_routes`, and untrusted. Pair 0 is that of `first` itself.
+    fn lane_route_count(&self, _first: LinkId, _routes: &Routes) -> u8 {
+        1
+    }
+
+    /// Like `connect`, for a further lane over one of those pairs.
+    fn connect_lane(
+        &mut self,
+        _link: LinkId,
+        _first: LinkId,
+        _routes: &Routes,
+        _route: u8,
+    ) -> Result<(), Error> {
+        Err(Error::Unavailable("this transport has no lanes"))
+    }
 
     /// Starts to listen, and returns the name as it was bound (with the real port, say).
     fn listen(&mut self, _listener: u32, _name: &Self::Name) -> Result<Self::Name, Error> {

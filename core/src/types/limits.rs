@@ -35,6 +35,9 @@ pub struct Limits {
     /// The longest active message whose data is lent to the handler; a longer one is fetched.
     /// From 32 B to 1 MiB, and at most half of `credit_bytes`.
     pub lent_bytes: usize,
+    /// The links of one endpoint, over which long transfers are spread: 1 to 8. An endpoint gets
+    /// the smaller of its two sides' numbers, if its transport has lanes.
+    pub lanes: usize,
 }
 
 /// Links that may be waiting for a greeting, or for release, while every endpoint has its own.
@@ -52,6 +55,7 @@ impl Limits {
         credit_bytes: 256 * 1024,
         reply_slots: 32,
         lent_bytes: 16 * 1024,
+        lanes: 1,
     };
 
     /// Suits a microcontroller with one peer.
@@ -65,11 +69,12 @@ impl Limits {
         credit_bytes: 1024,
         reply_slots: 2,
         lent_bytes: 256,
+        lanes: 1,
     };
 
     /// The number of links that a transport must have room for.
     pub const fn links(&self) -> usize {
-        self.peers.saturating_mul(2).saturating_add(SPARE_LINKS)
+        self.peers.saturating_mul(self.lanes.saturating_add(1)).saturating_add(SPARE_LINKS)
     }
 
     /// Names the first limit that is impossible.
@@ -85,6 +90,7 @@ impl Limits {
                 "the `requests` limit must be from 1 to 16777216",
             ),
             (self.regions <= 1 << 20, "the `regions` limit must be at most 1048576"),
+            ((1..=8).contains(&self.lanes), "`lanes` must be from 1 to 8"),
             (self.listeners <= 1024, "the `listeners` limit must be at most 1024"),
             (
                 (1..=1 << 20).contains(&self.credit_messages),
@@ -134,6 +140,9 @@ pub struct Config {
     /// Random bits for the identity, the secret and the hashes. They must be new at each start, and
     /// unpredictable wherever strangers can connect.
     pub seed: [u64; 3],
+    /// More such bits, which keep a peer that knows the worker's address from joining a lane to
+    /// another peer's endpoint. Only a worker with several [`lanes`](Limits::lanes) needs them.
+    pub lane_seed: u64,
     /// Whether the store, the requests and the regions grow when they are full.
     pub grows: bool,
     /// The most memory that they take by growing, in all. Past it they are full, as without growth.
@@ -156,6 +165,7 @@ impl Config {
         Self {
             limits,
             seed,
+            lane_seed: 0,
             grows: false,
             max_growth_bytes: 1 << 30,
             may_sleep: false,

@@ -128,6 +128,9 @@ pub struct Properties {
     pub read_alignment: usize,
     /// Whether `share` can ever succeed on this link.
     pub shares_regions: bool,
+    /// Whether `connect_lane` works. Every further lane must be able to do what this link can, and
+    /// reach its windows. It has no effect together with `delivers_on_commit`.
+    pub has_lanes: bool,
 }
 
 impl Properties {
@@ -149,7 +152,13 @@ impl Properties {
             max_copy: 256 * 1024,
             read_alignment: 1,
             shares_regions: false,
+            has_lanes: false,
         }
+    }
+
+    /// Whether a rendezvous of some length offers its data by `expose`.
+    pub(crate) fn exposes(&self) -> bool {
+        self.expose_from != usize::MAX
     }
 }
 

@@ -35,6 +35,8 @@ pub use limits::{Config, Limits};
 pub use link::*;
 pub use outcome::{Completion, Envelope, Posted, Refused};
 pub use pack::{Pack, Slices, Unpack};
-pub use stats::{Blocker, EndpointInfo, EndpointState, PassedOver, Sample, Stats, Traffic, Usage};
+pub use stats::{
+    Blocker, EndpointInfo, EndpointState, LaneInfo, PassedOver, Sample, Stats, Traffic, Usage,
+};
 pub use trace::{Trace, TracedFrame};
 pub(crate) use unwind::no_unwind;

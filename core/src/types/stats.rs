@@ -124,6 +124,26 @@ pub struct PassedOver {
     pub reason: Error,
 }
 
+/// One of an endpoint's lanes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LaneInfo {
+    /// Whether it carries pieces now.
+    pub is_open: bool,
+    /// Its pair of interfaces, or the last that it tried. The first lane's is 0.
+    pub route: u8,
+    /// The peer's end of its present or last link, according to the kernel.
+    pub origin: PeerOrigin,
+    /// The bytes of the pieces that have left over it. What the peer's device reads is not seen.
+    pub bytes_sent: u64,
+    /// The bytes of the pieces that have come over it. What the peer's device writes is not seen.
+    pub bytes_received: u64,
+    /// How often it has ended, or a route for it was passed over.
+    pub failures: u32,
+    /// The reason for the last of those.
+    pub last_error: Option<Error>,
+}
+
 /// What a worker knows of an endpoint. The limits are zero until wireup has finished.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -174,4 +194,6 @@ pub struct EndpointInfo<'worker> {
     pub since_heard: Option<Duration>,
     /// Whether the peer has missed its heartbeats, and has not been heard since.
     pub is_silent: bool,
+    /// Its lanes, from the first on. It is empty unless both sides have agreed on more than one.
+    pub lanes: &'worker [LaneInfo],
 }

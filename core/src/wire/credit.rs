@@ -55,6 +55,8 @@ pub(crate) struct ReceiveLimits {
     pub grows: bool,
     /// It knows the frames of heartbeats and draining.
     pub is_extended: bool,
+    /// The most lanes that it wants: 1 to 8.
+    pub lanes: u8,
 }
 
 impl ReceiveLimits {
@@ -66,6 +68,7 @@ impl ReceiveLimits {
             lent_bytes: limits.lent_bytes as u32,
             grows,
             is_extended: true,
+            lanes: limits.lanes as u8,
         }
     }
 

@@ -3,15 +3,15 @@
 use super::*;
 use crate::types::Active;
 
-const MALFORMED: Error = Error::Protocol("a frame is malformed");
+pub(super) const MALFORMED: Error = Error::Protocol("a frame is malformed");
 
 /// The first word of a header, taken apart.
 #[derive(Clone, Copy)]
-struct Fields {
-    kind: u8,
-    flags: u8,
-    small: u16,
-    medium: u32,
+pub(super) struct Fields {
+    pub kind: u8,
+    pub flags: u8,
+    pub small: u16,
+    pub medium: u32,
 }
 
 impl Fields {
@@ -50,6 +50,7 @@ impl Fields {
             lent_bytes: self.medium,
             grows: self.small & 1 != 0,
             is_extended: self.small & 2 != 0,
+            lanes: (self.small >> 2 & 7) as u8 + 1,
         };
         let usable =
             limits.reply_slots != 0 && credit.covers(Credit::of(limits.lent_bytes as usize));
@@ -74,7 +75,7 @@ fn window(body: &[u8]) -> Result<Option<Window>, Error> {
         .transpose()
 }
 
-fn error(code: u64) -> Result<Option<Error>, Error> {
+pub(super) fn error(code: u64) -> Result<Option<Error>, Error> {
     let known = |index| CODES.get(usize::try_from(index).ok()?).copied();
     code.checked_sub(1).map(|index| known(index).ok_or(MALFORMED)).transpose()
 }
@@ -163,7 +164,7 @@ impl Frame {
             kind::FRAGMENT => Self::Fragment,
             kind::ABORT_FRAGMENTS => Self::AbortFragments,
             kind::CLEAR_TO_SEND => {
-                let reply_to = WireRequestId { index: b as u32, generation: (b >> 32) as u16 };
+                let reply_to = WireRequestId::from_word(b);
                 Self::ClearToSend { request: request()?, reply_to, len: a, short_frames }
             }
             kind::WRITE_REQUEST => Self::WriteRequest {
@@ -200,6 +201,7 @@ impl Frame {
             }
             kind::DETACH_REQUEST => Self::DetachRequest { slot: flags },
             kind::DETACHED => Self::Detached { slot: flags },
+            kind::LANE_OFFER..=kind::PIECE_DONE => Self::Lane(LaneFrame::decode(fields, a, b)?),
             _ => return Err(Error::Protocol("a frame is of an unknown kind")),
         })
     }

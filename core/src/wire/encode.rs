@@ -8,7 +8,7 @@ use super::*;
 pub(crate) type Words = ArrayVec<u64, 5>;
 
 #[inline]
-fn header(kind: u8, flags: u8, small: u16, medium: u32, [a, b]: [u64; 2]) -> Header {
+pub(super) fn header(kind: u8, flags: u8, small: u16, medium: u32, [a, b]: [u64; 2]) -> Header {
     Header([
         u64::from(kind) | u64::from(flags) << 8 | u64::from(small) << 16 | u64::from(medium) << 32,
         a,
@@ -28,14 +28,16 @@ fn when(condition: bool, flag: u8) -> u8 {
 }
 
 /// An error that has no code of its own crosses as the last one.
-fn code(error: Error) -> u8 {
+pub(super) fn code(error: Error) -> u8 {
     CODES.iter().position(|&known| known == error).unwrap_or(CODES.len() - 1) as u8 + 1
 }
 
 fn limits_header(kind: u8, version: u8, limits: ReceiveLimits, from: u64) -> Header {
     let ReceiveLimits { credit: Credit { messages, blocks }, reply_slots, lent_bytes, .. } = limits;
     let room = u64::from(messages) | u64::from(blocks) << 24 | u64::from(reply_slots) << 48;
-    let features = u16::from(limits.grows) | u16::from(limits.is_extended) << 1;
+    let features = u16::from(limits.grows)
+        | u16::from(limits.is_extended) << 1
+        | u16::from(limits.lanes - 1) << 2;
     header(kind, version, features, lent_bytes, [from, room])
 }
 
@@ -135,15 +137,12 @@ impl Frame {
                 body.extend(window.into_iter().flat_map(Window::words));
                 header
             }
-            Self::ClearToSend { request, reply_to, len, short_frames } => {
-                let reply_to = u64::from(reply_to.index) | u64::from(reply_to.generation) << 32;
-                with_request(
-                    kind::CLEAR_TO_SEND,
-                    when(short_frames, flag::SHORT_FRAMES),
-                    Some(request),
-                    [len, reply_to],
-                )
-            }
+            Self::ClearToSend { request, reply_to, len, short_frames } => with_request(
+                kind::CLEAR_TO_SEND,
+                when(short_frames, flag::SHORT_FRAMES),
+                Some(request),
+                [len, reply_to.to_word()],
+            ),
             Self::WriteRequest { request, offset, len, window } => {
                 body.extend(window.words());
                 with_request(kind::WRITE_REQUEST, 0, Some(request), [offset, len])
@@ -203,6 +202,7 @@ impl Frame {
             }
             Self::DetachRequest { slot } => header(kind::DETACH_REQUEST, slot, 0, 0, [0, 0]),
             Self::Detached { slot } => header(kind::DETACHED, slot, 0, 0, [0, 0]),
+            Self::Lane(frame) => frame.header(),
         }
     }
 }

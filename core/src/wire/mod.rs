@@ -6,10 +6,12 @@
 mod credit;
 mod decode;
 mod encode;
+mod lanes;
 #[cfg(test)]
 mod tests;
 
 pub(crate) use credit::{Credit, ReceiveLimits};
+pub(crate) use lanes::{LaneFrame, LaneKey, PieceSource};
 
 use crate::types::{
     Access, Atomic, Error, Handle, Header, MessageHeader, RemoteAddress, SizedAtomic, Window,
@@ -56,14 +58,24 @@ mod kind {
     pub const HEARTBEAT: u8 = 30;
     pub const DRAIN: u8 = 31;
     pub const DRAINED: u8 = 32;
+    // Only for a peer that has asked for lanes at wireup.
+    pub const LANE_OFFER: u8 = 33;
+    pub const JOIN: u8 = 34;
+    pub const JOINED: u8 = 35;
+    pub const LANE_END: u8 = 36;
+    pub const READ_PIECE: u8 = 37;
+    pub const WRITE_PIECE: u8 = 38;
+    pub const PIECE_DATA: u8 = 39;
+    pub const PIECE_DONE: u8 = 40;
 
     #[rustfmt::skip]
-    pub const NAMES: [&str; 33] = [
+    pub const NAMES: [&str; 41] = [
         "unknown", "hello", "reject", "welcome", "ready", "close", "tagged", "active", "announce",
         "fragment", "abort", "clear to send", "write request", "data", "done", "grant",
         "credit request", "flush request", "flush ack", "put", "put notification", "get", "atomic",
         "attach", "attached", "detach request", "detached", "tagged", "tagged", "announce",
-        "heartbeat", "drain", "drained",
+        "heartbeat", "drain", "drained", "lane offer", "join", "joined", "lane end", "read piece",
+        "write piece", "piece data", "piece done",
     ];
 }
 
@@ -105,6 +117,14 @@ pub(crate) struct WireRequestId {
 impl WireRequestId {
     pub fn index(self) -> u32 {
         self.index
+    }
+
+    fn from_word(word: u64) -> Self {
+        Self { index: word as u32, generation: (word >> 32) as u16 }
+    }
+
+    fn to_word(self) -> u64 {
+        u64::from(self.index) | u64::from(self.generation) << 32
     }
 }
 
@@ -261,4 +281,5 @@ pub(crate) enum Frame {
     Detached {
         slot: u8,
     },
+    Lane(LaneFrame),
 }

@@ -15,10 +15,13 @@ fn samples() -> Vec<Frame> {
         lent_bytes: 1 << 20,
         grows: true,
         is_extended: false,
+        lanes: 8,
     };
     let (address, epoch, from) =
         (RemoteAddress { region: 7, offset: 1 << 40 }, Serial::default(), WorkerId(u64::MAX));
     let atomic = SizedAtomic { operation: Atomic::CompareSwap { expected: 1, new: 2 }, wide: true };
+    let key = LaneKey { endpoint: (1 << 20) - 1, secret: u64::MAX };
+    let read = |source| LaneFrame::ReadPiece { slot: 127, source, offset: 1 << 40, len: 1 << 18 };
     vec![
         Frame::Hello { versions: (1, 255), from, secret: 8 },
         Frame::Reject(Rejection::Crossed),
@@ -60,6 +63,15 @@ fn samples() -> Vec<Frame> {
         Frame::Attached { slot: 3, grant: Some((window, 77, Access::all())) },
         Frame::DetachRequest { slot: 3 },
         Frame::Detached { slot: 3 },
+        Frame::Lane(LaneFrame::Offer(key)),
+        Frame::Lane(LaneFrame::Join { key, lane: 7, route: 31, serial: u64::MAX }),
+        Frame::Lane(LaneFrame::Joined),
+        Frame::Lane(LaneFrame::End { lane: 7, serial: u64::MAX }),
+        Frame::Lane(read(PieceSource::Region(u64::MAX))),
+        Frame::Lane(read(PieceSource::Send(request))),
+        Frame::Lane(LaneFrame::WritePiece { slot: 127, address }),
+        Frame::Lane(LaneFrame::PieceData { slot: 127 }),
+        Frame::Lane(LaneFrame::PieceDone { slot: 127, outcome: Err(Error::StaleKey) }),
     ]
 }
 
@@ -88,7 +100,13 @@ fn truncated_control_frame_is_an_error() {
 #[test]
 fn greetings_leave_their_eighth_byte_to_the_transport() {
     for frame in samples() {
-        if matches!(frame, Frame::Hello { .. } | Frame::Welcome { .. } | Frame::Reject(_)) {
+        if matches!(
+            frame,
+            Frame::Hello { .. }
+                | Frame::Welcome { .. }
+                | Frame::Reject(_)
+                | Frame::Lane(LaneFrame::Join { .. } | LaneFrame::Joined)
+        ) {
             assert_eq!(frame.header().to_bytes()[7], 0);
         }
     }

@@ -24,6 +24,9 @@ const USUAL: &[(&str, &str)] = &[
     ("frame", "clear to send, write request, credit request, flush request, flush ack"),
     ("frame", "data, done, grant, put, put notification, get, atomic"),
     ("frame", "attach, attached, detach request, detached"),
+    ("frame", "lane offer, join, joined, lane end"),
+    ("frame", "read piece, write piece, piece data, piece done"),
+    ("lane", "ended, passed over, stalled, piece fell back to frames"),
     ("host", "asleep, out of memory"),
     ("panic", "handler, scope"),
     ("refusal", "link, transport"),
@@ -32,7 +35,7 @@ const USUAL: &[(&str, &str)] = &[
     ("revocation", "busy"),
     ("scope", "forced a close"),
     ("stall", "credit, store grew, reply slots, gathered reply"),
-    ("stall", "attaching, fence, frames before a fence, notification"),
+    ("stall", "attaching, fence, frames before a fence, notification, room on a lane"),
     ("wireup", "retry, crossed and kept, crossed and yielded"),
     ("wireup", "silent caller dropped, silent caller expired"),
 ];

@@ -31,6 +31,7 @@ pub struct World {
     /// A node that is taking its turn is borrowed.
     pub nodes: Vec<RefCell<Node>>,
     has_datagrams: bool,
+    has_lanes: bool,
     /// Of every thousand turns, how many bring a crash or a broken link.
     fault_rate: usize,
     action_percent: usize,
@@ -62,6 +63,7 @@ pub fn run(seed: u64) {
     let world = Rc::new(World {
         nodes: (0..count).map(|index| RefCell::new(Node { index, ..Node::default() })).collect(),
         has_datagrams: percent(20),
+        has_lanes: percent(40),
         fault_rate: if is_calm { 0 } else { pick(&[0, 3, 15]) },
         action_percent: pick(&[20, 50, 70]),
         blocked: Cell::new(None),
@@ -144,7 +146,10 @@ impl World {
     /// Starts a new process on a node.
     pub fn start(&self, node: &mut Node) {
         let is_calm = model::with(|model| model.is_calm);
-        let config = random_config(self.nodes.len(), is_calm);
+        let mut config = random_config(self.nodes.len(), is_calm);
+        if self.has_lanes {
+            config.limits.lanes = pick(&[1, 2, 2, 3, 3, 3, 8]);
+        }
         let (index, links) = (node.index, config.limits.links());
         let datagrams = self.has_datagrams.then(|| {
             let mut config = datagram::Config::new("datagrams", links, 1472, bits());
@@ -191,6 +196,10 @@ impl World {
         } else {
             while percent(self.action_percent) {
                 node.act(|program| pick(&program.model.mix)(program));
+            }
+            // Even in a calm run, since no endpoint may fail for that.
+            if self.has_lanes && percent(4) {
+                links::with(|links| links.harm_lane(node.index));
             }
             if !self.has_datagrams && below(300) == 0 {
                 node.be_crowded();

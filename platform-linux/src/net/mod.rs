@@ -9,7 +9,7 @@ mod multicast;
 mod tcp;
 mod udp;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
 use rustix::net::{self, AddressFamily, SocketFlags, SocketType, sockopt};
@@ -33,6 +33,14 @@ fn open(address: SocketAddr, kind: SocketType) -> Result<OwnedFd> {
         sockopt::set_ipv6_v6only(&socket, false).map_err(Error::during("open a socket"))?;
     }
     Ok(socket)
+}
+
+/// The address from which the routing table would send to `peer`. Nothing is sent.
+pub fn source_towards(peer: SocketAddr) -> Result<IpAddr> {
+    let peer = canonical(peer);
+    let probe = open(peer, SocketType::DGRAM)?;
+    let source = net::connect(&probe, &peer).and_then(|()| net::getsockname(&probe)?.try_into());
+    source.map(|it: SocketAddr| it.ip()).map_err(Error::during("find a route"))
 }
 
 /// An IPv4 address that is written as one of IPv6, as itself.

@@ -4,7 +4,7 @@ use std::net::{Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsFd;
 
 use rustix::io::Errno;
-use rustix::net::{self, SocketType, sockopt};
+use rustix::net::{self, sockopt};
 
 use super::address::interface_index;
 use super::{UdpSocket, interface_addresses, set_option};
@@ -13,11 +13,8 @@ use crate::{Error, Result};
 /// The index of the interface whose address this host uses towards `peer`. Nothing is sent.
 pub fn interface_towards(peer: SocketAddr) -> Result<u32> {
     let failed = Error::during("find the interface for multicast");
-    let peer = super::canonical(peer);
-    let probe = super::open(peer, SocketType::DGRAM)?;
-    let source = net::connect(&probe, &peer).and_then(|()| net::getsockname(&probe)?.try_into());
-    let source: SocketAddr = source.map_err(&failed)?;
-    let found = interface_addresses()?.into_iter().find(|it| it.address == source.ip());
+    let source = super::source_towards(peer).map_err(|error| failed(error.errno()))?;
+    let found = interface_addresses()?.into_iter().find(|it| it.address == source);
     // An alias, such as `eth0:1`, has its interface's index.
     found.and_then(|it| interface_index(it.name.split(':').next()?)).ok_or(failed(Errno::NODEV))
 }

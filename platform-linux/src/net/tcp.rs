@@ -37,6 +37,11 @@ impl TcpListener {
         net::accept_with(&self.0, super::FLAGS).and_then(above_stdio).map(TcpStream)
     }
 
+    /// The address that it is bound to.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        net::getsockname(&self.0).ok()?.try_into().ok()
+    }
+
     /// Frees the port, even if a forked child holds a copy of the descriptor.
     pub fn shut_down(&self) {
         let _ = net::shutdown(&self.0, Shutdown::Both);
@@ -69,10 +74,18 @@ pub struct TcpHealth {
 impl TcpStream {
     /// Starts to connect. The socket becomes writable when the outcome is known.
     pub fn connect(address: SocketAddr) -> Result<Self> {
+        Self::connect_from(None, address)
+    }
+
+    /// Like `connect`, from `source` instead of the address that the routing table picks.
+    pub fn connect_from(source: Option<IpAddr>, address: SocketAddr) -> Result<Self> {
         let socket = super::open(address, SocketType::STREAM)?;
         let connect = || {
             // Its own port, which the kernel picks, must not keep a server from starting.
             sockopt::set_socket_reuseaddr(&socket, true)?;
+            if let Some(source) = source {
+                net::bind(&socket, &SocketAddr::new(source, 0))?;
+            }
             match net::connect(&socket, &address) {
                 Ok(()) | Err(Errno::INPROGRESS) => {}
                 Err(errno) => return Err(errno),
@@ -96,6 +109,11 @@ impl TcpStream {
             net::getpeername(&self.0)?.map(drop).ok_or(Errno::NOTCONN)
         };
         check().map_err(Error::during("connect"))
+    }
+
+    /// This end's address.
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        net::getsockname(&self.0).ok()?.try_into().ok()
     }
 
     /// The other end's address, while there is a connection.

@@ -70,6 +70,8 @@ pub(crate) struct Settings {
     pub(crate) worker: WorkerId,
     /// Every link's number is below this.
     pub(crate) links: usize,
+    /// The most lanes of one endpoint.
+    pub(crate) lanes: usize,
     /// Whether the worker may arm. Only then do its peers pay for waking it.
     pub(crate) may_sleep: bool,
     /// The transports that may be used. Being listed opens no port.
@@ -108,6 +110,7 @@ impl Settings {
         Self {
             worker,
             links,
+            lanes: 1,
             may_sleep: false,
             enabled: vec![TransportKind::Loopback, TransportKind::Shm, TransportKind::Tcp],
             ring_slots: 512,

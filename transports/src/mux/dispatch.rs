@@ -78,6 +78,29 @@ unsafe impl Transport for Transports {
         Ok(())
     }
 
+    fn lane_routes(&mut self, link: LinkId) -> Routes {
+        on!(self, link, |member| member.lane_routes(link)).unwrap_or(Routes::NONE)
+    }
+
+    fn lane_route_count(&self, first: LinkId, routes: &Routes) -> u8 {
+        let count = |kind| with!(&self.members, kind, |it| it.lane_route_count(first, routes));
+        self.owner(first).and_then(count).unwrap_or(1)
+    }
+
+    fn connect_lane(
+        &mut self,
+        link: LinkId,
+        first: LinkId,
+        routes: &Routes,
+        route: u8,
+    ) -> Result<(), Error> {
+        let kind = self.owner(first).ok_or(Error::Unreachable)?;
+        with!(&mut self.members, kind, |member| member.connect_lane(link, first, routes, route))
+            .unwrap_or(Err(Error::Unreachable))?;
+        self.assign(link, kind);
+        Ok(())
+    }
+
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
         if self.status.iter().all(|status| *status == Err(Error::Forked)) {
             return Err(Error::Forked);

@@ -8,7 +8,7 @@ use spinwire_core::datagram::Counters;
 use crate::common::{Capabilities, Member, Settings, TransportKind};
 use crate::loopback::Loopback;
 use crate::rdma::RdmaCounters;
-use crate::rdma::rc::Rc;
+use crate::rdma::rc::Rails;
 use crate::rdma::ud::{self, Ud};
 use crate::shm::Shm;
 use crate::tcp::Tcp;
@@ -22,7 +22,7 @@ pub(super) const FAST: TransportKind = TransportKind::Shm;
 pub(super) struct Members {
     pub(super) fast: Option<Shm>,
     pub(super) loopback: Option<Loopback>,
-    pub(super) rc: Option<Box<Rc>>,
+    pub(super) rc: Option<Box<Rails>>,
     pub(super) tcp: Option<Box<Tcp>>,
     pub(super) udp: Option<Box<Udp>>,
     pub(super) ud: Option<Box<Ud>>,
@@ -33,7 +33,7 @@ impl Members {
         match kind {
             TransportKind::Loopback => self.loopback = Some(Loopback::open(settings)?),
             TransportKind::Shm => self.fast = Some(Shm::open(settings)?),
-            TransportKind::Rc => self.rc = Some(Box::new(Rc::open(settings)?)),
+            TransportKind::Rc => self.rc = Some(Box::new(Rails::open(settings)?)),
             TransportKind::Tcp => self.tcp = Some(Box::new(Tcp::open(settings)?)),
             TransportKind::Udp => self.udp = Some(Box::new(Udp::open(settings)?)),
             TransportKind::Ud => self.ud = Some(Box::new(Ud::open(settings)?)),
@@ -58,7 +58,7 @@ impl Members {
 
     pub(super) fn rdma_counters(&self, kind: TransportKind) -> Option<RdmaCounters> {
         match kind {
-            TransportKind::Rc => self.rc.as_deref().map(Rc::counters),
+            TransportKind::Rc => self.rc.as_deref().map(Rails::counters),
             TransportKind::Ud => self.ud.as_deref().map(ud::counters),
             _ => None,
         }
@@ -69,7 +69,7 @@ pub(super) const fn capabilities(kind: TransportKind) -> Capabilities {
     match kind {
         TransportKind::Loopback => Loopback::CAPABILITIES,
         TransportKind::Shm => Shm::CAPABILITIES,
-        TransportKind::Rc => Rc::CAPABILITIES,
+        TransportKind::Rc => Rails::CAPABILITIES,
         TransportKind::Tcp => Tcp::CAPABILITIES,
         TransportKind::Udp => Udp::CAPABILITIES,
         TransportKind::Ud => Ud::CAPABILITIES,

@@ -27,7 +27,7 @@ impl Host {
         Self(found)
     }
 
-    fn interfaces(&self) -> Result<&[InterfaceAddress], Error> {
+    pub(super) fn interfaces(&self) -> Result<&[InterfaceAddress], Error> {
         self.0.as_deref().map_err(|error| *error)
     }
 
@@ -124,17 +124,20 @@ impl Host {
     /// Neighbours come first. An address that this host has too comes last: it leads back here,
     /// which is wrong unless all the peer's addresses do.
     fn distance(&self, peer: IpAddr) -> u8 {
-        let shares_subnet = |own: &InterfaceAddress| match (peer, own.address, own.netmask) {
-            (IpAddr::V4(peer), IpAddr::V4(own), IpAddr::V4(mask)) => peer & mask == own & mask,
-            (IpAddr::V6(peer), IpAddr::V6(own), IpAddr::V6(mask)) => peer & mask == own & mask,
-            _ => false,
-        };
         let own = self.interfaces().unwrap_or_default();
         if own.iter().any(|own| own.address == peer) {
             2
         } else {
-            u8::from(!own.iter().any(shares_subnet))
+            u8::from(!own.iter().any(|own| shares_subnet(own, peer)))
         }
+    }
+}
+
+pub(super) fn shares_subnet(own: &InterfaceAddress, peer: IpAddr) -> bool {
+    match (peer, own.address, own.netmask) {
+        (IpAddr::V4(peer), IpAddr::V4(own), IpAddr::V4(mask)) => peer & mask == own & mask,
+        (IpAddr::V6(peer), IpAddr::V6(own), IpAddr::V6(mask)) => peer & mask == own & mask,
+        _ => false,
     }
 }
 

@@ -1,6 +1,7 @@
 //! What TCP and UDP have in common: addresses and ports.
 
 mod host;
+mod lanes;
 mod port;
 mod routes;
 #[cfg(test)]

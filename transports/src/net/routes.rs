@@ -20,6 +20,11 @@ fn entry(address: IpAddr) -> Vec<u8> {
     }
 }
 
+/// How many addresses of the same family as this one fit.
+pub(super) fn capacity(address: IpAddr) -> usize {
+    (MAX_BYTES - size_of::<u16>()) / entry(address).len()
+}
+
 /// As many of `addresses` as fit, in order. The best of each family always does.
 pub(super) fn encode(port: u16, addresses: &[IpAddr]) -> Routes {
     let mut bytes = port.to_le_bytes().to_vec();

@@ -41,3 +41,16 @@ pub struct RdmaCounters {
     /// Registrations of a whole segment of `allocate_shared` memory, each of which lasts.
     pub segment_registrations: u64,
 }
+
+impl RdmaCounters {
+    pub(crate) fn plus(self, other: Self) -> Self {
+        macro_rules! sum {
+            ($($field:ident)*) => { Self { $($field: self.$field.wrapping_add(other.$field)),* } };
+        }
+        sum! {
+            inline_sends copied_sends zero_copy_sends writes reads read_bytes
+            atomics loopback_atomics transfer_registrations refused_registrations grants credit_stalls
+            accepted rejected send_queues queue_leases queue_waits segment_registrations
+        }
+    }
+}

@@ -1,4 +1,4 @@
-//! The one port that a worker uses, and its addresses.
+//! The ports that a worker uses, and their addresses.
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -9,7 +9,7 @@ use spinwire_linux::verbs::{
     ConnectionId, Device, EventChannel, Gid, GidKind, Missing, Path, Port, Service,
 };
 
-/// The port that a worker uses, with its device.
+/// A port that a worker uses, with its device.
 #[derive(Clone)]
 pub(crate) struct DevicePort {
     pub(crate) device: Arc<Device>,
@@ -28,6 +28,11 @@ impl DevicePort {
     /// The first usable port that `wanted` allows, by its device, interface or address. Those with
     /// an IP address come first.
     pub(crate) fn choose(wanted: &[String]) -> Result<Self, Error> {
+        Self::choose_nth(wanted, 0)
+    }
+
+    /// Like `choose`, past `skipped` ports. The device is opened anew, so its events are this port's alone.
+    pub(crate) fn choose_nth(wanted: &[String], skipped: usize) -> Result<Self, Error> {
         let devices = Device::open_all().map_err(unavailable)?;
         let interfaces = rdma_interfaces();
         let is_wanted = |name: &str| wanted.is_empty() || wanted.iter().any(|it| it == name);
@@ -56,10 +61,9 @@ impl DevicePort {
             reason = "the RDMA device has no shared receive queues";
         }
         candidates.retain(|it| it.device.limits().shared_receive_depth != 0);
-        candidates
-            .into_iter()
-            .min_by_key(|it| it.address.is_none())
-            .ok_or(Error::Unavailable(reason))
+        candidates.sort_by_key(|it| it.address.is_none());
+        let mut usable = candidates.into_iter().filter(|it| skipped == 0 || it.address.is_some());
+        usable.nth(skipped).ok_or(Error::Unavailable(reason))
     }
 
     /// The address by which rdma_cm knows the port.

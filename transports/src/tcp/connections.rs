@@ -1,5 +1,7 @@
 //! How links begin and end.
 
+use std::net::{IpAddr, SocketAddr};
+
 use spinwire_core::Error;
 use spinwire_core::transport::{LinkEvent, LinkId};
 use spinwire_linux::net::TcpStream;
@@ -15,6 +17,18 @@ impl Tcp {
         self.links[id.index()] = Some(Link::new(stream, state)?);
         self.link_count += 1;
         self.update_interest(id).inspect_err(|_| self.remove(id))
+    }
+
+    pub(super) fn start_connecting(
+        &mut self,
+        id: LinkId,
+        (source, address): (Option<IpAddr>, SocketAddr),
+        timeout_ns: u64,
+    ) -> Result<(), Error> {
+        let stream = TcpStream::connect_from(source, address).map_err(connect_error)?;
+        self.add(id, stream, State::Connecting)?;
+        self.connecting.push((id, spinwire_linux::monotonic_ns() + timeout_ns));
+        Ok(())
     }
 
     /// Learns how a connection attempt has ended.

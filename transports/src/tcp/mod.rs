@@ -1,9 +1,10 @@
-//! The `tcp` transport: one connection for each peer.
+//! The `tcp` transport: one connection for each lane of a peer.
 
 mod connections;
 mod frame;
 mod health;
 mod inbound;
+mod lanes;
 mod link;
 mod listeners;
 mod outbound;
@@ -61,6 +62,7 @@ pub(crate) struct Tcp {
     /// Links that are connecting, and their deadlines.
     connecting: Vec<(LinkId, u64)>,
     host: Host,
+    interfaces: Vec<String>,
     routes: Routes,
     timeout: Duration,
     connect_timeout_ns: u64,
@@ -96,6 +98,7 @@ impl Member for Tcp {
             health_checks: VecDeque::with_capacity(settings.links),
             connecting: Vec::new(),
             host,
+            interfaces: settings.interfaces.clone(),
             routes,
             timeout: settings.tcp_timeout,
             connect_timeout_ns: nanoseconds(settings.handshake_timeout),
@@ -107,6 +110,7 @@ impl Member for Tcp {
         let mut limits = Properties::new(NAME, frame::MAX_BODY);
         limits.max_gathered = frame::MAX_GATHERED;
         limits.splits = true;
+        limits.has_lanes = true;
         limits.gather_from = frame::MAX_BODY;
         limits.eager_limit = 256 * 1024;
         limits

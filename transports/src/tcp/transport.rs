@@ -9,12 +9,11 @@ use spinwire_core::transport::{
     Arrival, Finish, Header, LinkEvent, LinkId, PeerOrigin, Properties, Refusal, Routes, Target,
     Token, Transport,
 };
-use spinwire_linux::net::{TcpListener, TcpStream};
+use spinwire_linux::net::TcpListener;
 
 use super::link::{Link, State};
 use super::{NAME, Tcp};
 use crate::common::{Member, Name, system};
-use crate::net::connect_error;
 
 impl Tcp {
     /// Writes what a link holds until `fits` is content, or else refuses.
@@ -57,10 +56,32 @@ unsafe impl Transport for Tcp {
     fn connect(&mut self, link: LinkId, target: &Target<Name>, route: u8) -> Result<(), Error> {
         let found = self.host.route(target, route, self.connect_timeout_ns);
         let (address, timeout_ns) = found.ok_or(Error::Unreachable)?;
-        let stream = TcpStream::connect(address).map_err(connect_error)?;
-        self.add(link, stream, State::Connecting)?;
-        self.connecting.push((link, spinwire_linux::monotonic_ns() + timeout_ns));
-        Ok(())
+        self.start_connecting(link, (None, address), timeout_ns)
+    }
+
+    fn lane_routes(&mut self, link: LinkId) -> Routes {
+        self.other_addresses(link)
+    }
+
+    fn lane_route_count(&self, first: LinkId, routes: &Routes) -> u8 {
+        self.pairs(first, routes).len() as u8
+    }
+
+    fn connect_lane(
+        &mut self,
+        link: LinkId,
+        first: LinkId,
+        routes: &Routes,
+        route: u8,
+    ) -> Result<(), Error> {
+        let (source, address) =
+            *self.pairs(first, routes).get(usize::from(route)).ok_or(Error::Unreachable)?;
+        // On the first lane's own pair, the routing table has chosen before, and does so again.
+        self.start_connecting(
+            link,
+            ((route != 0).then_some(source), address),
+            self.connect_timeout_ns,
+        )
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {

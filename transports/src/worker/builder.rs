@@ -65,6 +65,9 @@ impl Builder {
         credit_bytes: usize => config.limits.credit_bytes;
         /// Gets and fetching atomics by frames that one peer may have unanswered. Default: 32.
         reply_slots: usize => config.limits.reply_slots;
+        /// The links of one endpoint on `tcp` or `rc`, over which long transfers are spread: 1 to 8.
+        /// An endpoint gets the smaller of its two sides' numbers. Default: 1.
+        lanes: usize => config.limits.lanes;
         /// Jobs that [`Poster`](crate::Poster)s may have queued, rounded up to a power of two.
         /// Default: 1,024.
         posts: usize => posts;
@@ -169,6 +172,7 @@ impl Builder {
         }
         let settings = &mut self.settings;
         (settings.worker, settings.links) = (self.config.worker_id(), self.config.limits.links());
+        settings.lanes = self.config.limits.lanes;
         let transports = Transports::new(settings)?;
         let epoll = transports.epoll().duplicate().map_err(system)?;
         Ok(Worker::from_parts(
@@ -212,7 +216,9 @@ impl Builder {
         if self.config.heartbeat_timeout.is_some_and(|it| it < Duration::from_millis(10)) {
             return Err(Error::Invalid("`heartbeat_timeout` must be at least 10 ms, or off").into());
         }
-        self.config.seed = zerocopy::transmute!(random_bytes::<24>().map_err(system)?);
+        let [seed @ .., lane_seed]: [u64; 4] =
+            zerocopy::transmute!(random_bytes::<32>().map_err(system)?);
+        (self.config.seed, self.config.lane_seed) = (seed, lane_seed);
         Ok(())
     }
 }

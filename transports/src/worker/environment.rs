@@ -36,6 +36,7 @@ const SETTINGS: &[(&str, Apply)] = settings! {
     credit_bytes: size,
     reply_slots: size,
     lent_bytes: size,
+    lanes: size,
     posts: size,
     grows: switch,
     max_growth_bytes: size,

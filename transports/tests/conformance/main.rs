@@ -20,6 +20,10 @@ mod tcp {
     spinwire::conformance!(crate::built_in::Tcp);
 }
 
+mod tcp_lanes {
+    spinwire::conformance!(crate::built_in::TcpLanes);
+}
+
 mod udp {
     spinwire::conformance!(crate::built_in::Udp);
 }

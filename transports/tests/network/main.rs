@@ -3,6 +3,7 @@
 mod addresses;
 mod backlog;
 mod hosts;
+mod lanes;
 mod loss;
 mod node;
 mod reach;

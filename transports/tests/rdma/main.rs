@@ -3,5 +3,6 @@
 mod adapters;
 mod cluster;
 mod counters;
+mod lanes;
 mod setup;
 mod sharing;

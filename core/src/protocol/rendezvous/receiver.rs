@@ -3,6 +3,7 @@
 use crate::{
     protocol::{
         connection::{Connection, Direction},
+        lanes::{Lanes, Remote},
         outcome::{Blocked, Outcome, Step},
     },
     state::{
@@ -11,7 +12,7 @@ use crate::{
     },
     transport::Transport,
     types::{Obstacle, Properties, Revocation, Window},
-    wire::{Frame, WireRequestId},
+    wire::{Frame, PieceSource, WireRequestId},
 };
 
 pub(crate) struct Receiver {
@@ -98,6 +99,7 @@ impl Receiver {
     pub fn step<T: Transport>(
         &mut self,
         connection: &mut Connection<T>,
+        lanes: Option<&mut Lanes>,
         request: &mut RequestEntry,
     ) -> Outcome {
         match self.phase {
@@ -105,7 +107,18 @@ impl Receiver {
                 let is_revoked = revoke(connection, request);
                 Ok(if is_revoked { Step::after_moving(request) } else { Step::Yield })
             }
-            Phase::Reading(window) => self.read(connection, request, &window),
+            Phase::Reading(window) => match lanes {
+                Some(lanes) if is_spread(connection, request) => {
+                    let remote = Remote {
+                        direction: Direction::Read,
+                        memory: PieceSource::Send(self.sender),
+                        offset: request.remaining().start as u64,
+                        window: connection.endpoint.thresholds().link.exposes().then_some(window),
+                    };
+                    lanes.add_piece(connection, request, remote, usize::MAX)
+                }
+                _ => self.read(connection, request, &window),
+            },
             Phase::FallingBack if !revoke(connection, request) => Ok(Step::Yield),
             // The sender revokes once it has sent its frames, which would fail a read in flight.
             Phase::FallingBack if request.has_other_references() => {
@@ -168,6 +181,11 @@ impl Receiver {
             Phase::SendingClearToSend | Phase::AwaitingData => "clear to send",
         }
     }
+}
+
+/// A copy that the sender shares is not spread.
+fn is_spread<T>(connection: &Connection<T>, request: &RequestEntry) -> bool {
+    connection.endpoint.thresholds().spreads(request.len()) && request.exposure().is_none()
 }
 
 /// As much of the message as the buffer holds.

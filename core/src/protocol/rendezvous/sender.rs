@@ -32,8 +32,13 @@ impl Sender {
         message: MessageHeader,
     ) -> Result<Self, Blocked> {
         let len = request.len();
-        let is_long = len >= connection.endpoint.thresholds().link.expose_from;
-        let window = is_long.then(|| connection.expose(request, 0, len, false)).flatten();
+        let thresholds = connection.endpoint.thresholds();
+        let window = if len >= thresholds.link.expose_from {
+            connection.expose(request, 0, len, false)
+        } else {
+            let is_spread = thresholds.spreads(len) && !thresholds.link.exposes();
+            (is_spread && request.data().is_contiguous()).then(Window::default)
+        };
         let frame =
             Frame::RendezvousRequest { message, len: len as u64, request: request.id(), window };
         connection.send_frame(frame, true)?;

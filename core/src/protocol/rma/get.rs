@@ -4,7 +4,7 @@
 
 use zerocopy::IntoBytes;
 
-use super::{Initiator, Operation, RmaPath, copy_mapped};
+use super::{Initiator, Operation, RmaPath, copy_mapped, is_spread, is_spread_by_frames};
 use crate::{
     protocol::{
         connection::{Connection, Direction},
@@ -45,8 +45,16 @@ impl Operation {
             }
             RmaPath::Native(..) if request.remaining().is_empty() => {}
             RmaPath::Native(slot, window) => {
-                let started = self.read_aligned(initiator.connection, request, &window);
+                let (skip, whole_words) = self.alignment(initiator.connection, request, &window);
+                if whole_words != 0 && is_spread(initiator.connection, request) {
+                    return self.spread(initiator, request, Some((slot, window)), whole_words);
+                }
+                let connection = &mut *initiator.connection;
+                let started = self.read_aligned(connection, request, &window, (skip, whole_words));
                 self.note_native(initiator, slot, started)?;
+            }
+            RmaPath::Frames if is_spread_by_frames(initiator.connection, request) => {
+                return self.spread(initiator, request, None, usize::MAX);
             }
             RmaPath::Frames => {
                 let frame = Frame::Get {
@@ -61,18 +69,30 @@ impl Operation {
         Ok(Step::after_moving(request))
     }
 
+    /// How far into a word the rest of it starts, and the bytes of the whole words that start there.
+    fn alignment<T>(
+        &self,
+        connection: &Connection<T>,
+        request: &RequestEntry,
+        window: &Window,
+    ) -> (usize, usize) {
+        let word = connection.endpoint.thresholds().link.read_alignment;
+        let start = window.address.wrapping_add(self.next_address(request).offset);
+        let skip = (start % word as u64) as usize;
+        (skip, if skip == 0 { request.remaining().len() / word * word } else { 0 })
+    }
+
     /// Reads the next run of whole words straight into place, or else one word into a bounce word.
     fn read_aligned<T: Transport>(
         &mut self,
         connection: &mut Connection<T>,
         request: &mut RequestEntry,
         window: &Window,
+        (skip, whole_words): (usize, usize),
     ) -> Result<(), Obstacle> {
         let word = connection.endpoint.thresholds().link.read_alignment;
         let (offset, remaining) = (self.next_address(request).offset, request.remaining());
-        let skip = (window.address.wrapping_add(offset) % word as u64) as usize;
-        if skip == 0 && remaining.len() >= word {
-            let whole_words = remaining.len() / word * word;
+        if whole_words != 0 {
             return connection.copy_part(request, Direction::Read, window, offset, whole_words);
         }
         let (end, len) = (usize::from(remaining.start != 0), remaining.len().min(word - skip));

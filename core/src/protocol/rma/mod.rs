@@ -20,6 +20,7 @@ use super::{
     EndpointProtocols,
     connection::{Connection, Direction},
     flush::Flushes,
+    lanes::{Lanes, Remote},
     outcome::{Blocked, Outcome, Step},
 };
 use crate::{
@@ -29,8 +30,8 @@ use crate::{
         turns::Senders,
     },
     transport::Transport,
-    types::{Access, Error, MessageHeader, Obstacle, RemoteAddress, SizedAtomic, WorkerId},
-    wire::Frame,
+    types::{Access, Error, MessageHeader, Obstacle, RemoteAddress, SizedAtomic, Window, WorkerId},
+    wire::{Frame, PieceSource},
 };
 
 /// The regions of one peer that can be attached at once. Further ones are reached by frames.
@@ -41,6 +42,7 @@ pub(crate) struct Initiator<'a, 'cx, T> {
     connection: &'a mut Connection<'cx, T>,
     flushes: &'a mut Flushes,
     attachments: &'a mut Attachments,
+    lanes: &'a mut Option<&'static mut Lanes>,
 }
 
 impl<'a, 'cx, T> Initiator<'a, 'cx, T> {
@@ -53,6 +55,7 @@ impl<'a, 'cx, T> Initiator<'a, 'cx, T> {
             connection,
             flushes: &mut protocols.flushes,
             attachments: &mut protocols.attachments,
+            lanes: &mut protocols.lanes,
         }
     }
 }
@@ -142,6 +145,10 @@ impl Operation {
         endpoint.wake(Senders::OPERATIONS);
     }
 
+    pub fn is_put(&self) -> bool {
+        matches!(self.kind, Kind::Put(_) | Kind::Notify(_))
+    }
+
     pub fn name(&self) -> &'static str {
         match self.kind {
             Kind::Put(_) => "put",
@@ -188,6 +195,27 @@ impl Operation {
         }
     }
 
+    /// Gives the lanes a piece of up to `most` bytes, for the device if there is an `attachment`.
+    fn spread<T: Transport>(
+        &mut self,
+        initiator: &mut Initiator<T>,
+        request: &mut RequestEntry,
+        attachment: Option<(u8, Window)>,
+        most: usize,
+    ) -> Outcome {
+        initiator.flushes.check_fence(initiator.connection)?;
+        let RemoteAddress { region, offset } = self.next_address(request);
+        let direction = if self.is_put() { Direction::Write } else { Direction::Read };
+        let (memory, (slot, window)) = (PieceSource::Region(region), attachment.unzip());
+        let lanes = initiator.lanes.as_mut().expect("an endpoint that spreads has lanes");
+        let remote = Remote { direction, memory, offset, window };
+        let step = lanes.add_piece(initiator.connection, request, remote, most)?;
+        if step != Step::Pause {
+            self.begin_rma(initiator, slot);
+        }
+        Ok(step)
+    }
+
     /// Takes the result of starting a native operation. Says whether it did start; if the transport
     /// is unable, the next step uses frames.
     fn note_native<T: Transport>(
@@ -226,6 +254,18 @@ impl Operation {
         request.await_reply(awaited);
         Ok(Step::Finished)
     }
+}
+
+/// Whether an operation that the device does is spread over lanes.
+fn is_spread<T>(connection: &Connection<T>, request: &RequestEntry) -> bool {
+    connection.endpoint.thresholds().spreads(request.len())
+}
+
+/// The same for one by frames. Those are spread only where they are the usual way.
+fn is_spread_by_frames<T>(connection: &Connection<T>, request: &RequestEntry) -> bool {
+    is_spread(connection, request)
+        && !connection.endpoint.thresholds().link.shares_regions
+        && request.data().is_contiguous()
 }
 
 /// Copies the next part of a request's data from or to its mapped range.

@@ -1,6 +1,6 @@
 //! Puts, and their notifications.
 
-use super::{Initiator, Kind, Operation, RmaPath, copy_mapped};
+use super::{Initiator, Kind, Operation, RmaPath, copy_mapped, is_spread, is_spread_by_frames};
 use crate::{
     protocol::{
         connection::{Connection, Direction},
@@ -46,10 +46,16 @@ impl Operation {
         notification: Option<MessageHeader>,
     ) -> Outcome {
         let (path, address) = (self.path(initiator, request)?, self.next_address(request));
-        let connection = &mut *initiator.connection;
+        let (connection, mut step) = (&mut *initiator.connection, None);
         match path {
             RmaPath::Mapped(range) => copy_mapped(connection, request, range, Direction::Write)?,
             RmaPath::Native(..) if request.remaining().is_empty() => {}
+            RmaPath::Native(slot, window) if is_spread(connection, request) => {
+                step = Some(self.spread(initiator, request, Some((slot, window)), usize::MAX)?);
+            }
+            RmaPath::Frames if is_spread_by_frames(connection, request) => {
+                step = Some(self.spread(initiator, request, None, usize::MAX)?);
+            }
             RmaPath::Native(slot, window) => {
                 let (write, most) = (Direction::Write, usize::MAX);
                 let started = connection.copy_part(request, write, &window, address.offset, most);
@@ -62,7 +68,7 @@ impl Operation {
             }
         }
         let Some(message) = notification.filter(|_| request.remaining().is_empty()) else {
-            return Ok(Step::after_moving(request));
+            return Ok(step.unwrap_or_else(|| Step::after_moving(request)));
         };
         self.kind = Kind::Notify(message);
         request.mark_started();
@@ -75,14 +81,18 @@ impl Operation {
         request: &RequestEntry,
         message: MessageHeader,
     ) -> Outcome {
-        if self.slot.is_some() && request.has_other_references() {
+        if self.in_flight && request.has_other_references() {
             return Err(connection.wait_for("notification"));
+        }
+        // The target has refused a piece.
+        if request.error().is_some() {
+            return Ok(Step::Finished);
         }
         if !connection.endpoint.has_credit(Credit::HEADER) {
             return Err(credit::request(connection));
         }
-        // Only the target knows whether a put by frames has failed.
-        let frame = match self.by_frames {
+        // Only the target knows whether a put by frames has failed, unless it has answered each piece.
+        let frame = match self.by_frames && !is_spread_by_frames(connection, request) {
             true => Frame::PutNotification(message),
             false => Frame::Message { message, request: None },
         };

@@ -98,7 +98,7 @@ fn rendezvous_by_frames_sends_only_what_the_receive_holds() {
     let (receive, source) = (receiver.request(&[0; 100]), receiver.side.endpoint().handle());
     let (connection, entry) = (&mut receiver.side.connection(), &mut receiver.requests[receive]);
     let mut state = Receiver::new(&connection.endpoint.thresholds().link, entry, 0, id, None);
-    assert_eq!(state.step(connection, entry), Ok(Step::Finished));
+    assert_eq!(state.step(connection, None, entry), Ok(Step::Finished));
     let Frame::ClearToSend { reply_to, len: 100, .. } = receiver.side.only_frame() else {
         panic!("no clear to send was sent")
     };
@@ -124,7 +124,7 @@ fn receiver_reads_exposed_data_itself_or_else_falls_back_to_frames() {
         let (link, window) = (&connection.endpoint.thresholds().link, Some(Window::default()));
         let mut state = Receiver::new(link, entry, 0, WireRequestId::default(), window);
         assert_eq!(state.queue(), SendQueue::Copies);
-        while state.step(connection, entry).unwrap() != Step::Finished {}
+        while state.step(connection, None, entry).unwrap() != Step::Finished {}
         match exposed {
             Some(bytes) => assert_eq!((data(entry), state.record()), (&bytes[..], Some(0))),
             None => assert_eq!((entry.awaited(), state.record()), (Awaited::Data, None)),

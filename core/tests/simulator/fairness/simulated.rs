@@ -1,5 +1,7 @@
 //! Fairness on the simulated links, with small limits.
 
+use std::ops::Range;
+
 use spinwire_core::{Config, Context, Limits, Worker, datagram};
 
 use super::{
@@ -18,7 +20,7 @@ use crate::{
 struct Simulated(Vec<Worker<Adapter>>);
 
 impl Simulated {
-    fn new() -> Self {
+    fn new(lanes: usize) -> Self {
         let (kind, has_datagrams) = (Kind::random(), percent(20));
         log!("datagrams: {has_datagrams}, or else {kind:#?}");
         world::prepare_machines(WORKERS, vec![kind], 0);
@@ -27,6 +29,7 @@ impl Simulated {
             (limits.peers, limits.requests, limits.lent_bytes) = (WORKERS, 256, 256);
             limits.credit_messages = pick(&[1, 4, 12, 100]);
             limits.credit_bytes = pick(&[1024, 4096, 1 << 16]);
+            limits.lanes = lanes;
             limits.reply_slots = pick(&[1, 2, 4]);
             let datagrams = has_datagrams.then(|| {
                 let mut config = datagram::Config::new("datagrams", limits.links(), 1472, bits());
@@ -60,10 +63,20 @@ impl Cluster for Simulated {
 
 #[test]
 fn no_endless_stream_starves_anything_else() {
+    check_with(1, seeds::chosen());
+}
+
+#[test]
+fn no_endless_stream_starves_anything_else_over_lanes() {
+    let Range { start, end } = seeds::chosen();
+    check_with(2, start..start + (end - start).div_ceil(4));
+}
+
+fn check_with(lanes: usize, seeds: Range<u64>) {
     let mut longest = 0;
-    seeds::check_each("fairness::simulated", seeds::chosen(), |seed| {
+    seeds::check_each("fairness::simulated", seeds, |seed| {
         random::reset(seed);
-        longest = longest.max(super::check(Simulated::new()));
+        longest = longest.max(super::check(Simulated::new(lanes)));
     });
     println!("the longest wait was {longest} rounds");
 }

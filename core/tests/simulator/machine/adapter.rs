@@ -105,6 +105,24 @@ unsafe impl Transport for Adapter {
         Ok(())
     }
 
+    fn lane_route_count(&self, _: LinkId, _: &Routes) -> u8 {
+        pick(&[1, 2, 2, 3])
+    }
+
+    fn connect_lane(
+        &mut self,
+        link: LinkId,
+        first: LinkId,
+        _: &Routes,
+        route: u8,
+    ) -> Result<(), Error> {
+        if percent(with(|links| links.refusal_percent)) {
+            return Err(Error::Unavailable("not this time"));
+        }
+        self.number(link, self.on(first, |links, first| links.dial_lane(first, route)));
+        Ok(())
+    }
+
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {
         forward!(&mut self.datagrams, listen(listener, name));
         with(|links| links.nodes[self.node].listener = Some(listener));

@@ -42,6 +42,7 @@ impl Kind {
         let mut it = Properties::new("simulated", pick(&[Properties::MIN_BODY, 64, 200, 1024]));
         it.eager_limit = pick(&[0, 100, 600, 8192]);
         it.max_copy = pick(&[24, 100, 512, 1 << 20]);
+        it.has_lanes = true;
         it.delivers_on_commit = medium == Medium::Memory;
         if medium != Medium::Memory {
             it.gather_from = pick(&[1, 30, 300, usize::MAX]);
@@ -99,6 +100,12 @@ pub struct End {
     pub link: LinkId,
     pub peer: usize,
     pub kind: Kind,
+    /// The end of the first lane, which has the windows. Only for a further lane is it another.
+    pub first: usize,
+    /// Nothing leaves it before then.
+    stalled_until_ns: u64,
+    /// The listener through which it came.
+    listener: Option<u32>,
     pub closed: bool,
     /// When and why it goes down, once its inbox is empty.
     pub down: Option<(u64, Error)>,
@@ -146,6 +153,9 @@ impl Links {
             link: LinkId(u32::MAX),
             peer,
             kind,
+            first: self.ends.len(),
+            stalled_until_ns: 0,
+            listener: None,
             closed: false,
             down: None,
             inbox: VecDeque::new(),
@@ -170,8 +180,31 @@ impl Links {
 
     /// Starts to connect `from` a node `to` another's address or listener, and gives our end.
     pub fn dial(&mut self, from: usize, to: usize, to_listener: bool) -> usize {
-        let (kind, own) = (pick(&self.kinds), self.ends.len());
-        if from == to && !to_listener && percent(80) {
+        self.dial_by(pick(&self.kinds), (from, to), to_listener, percent(80))
+    }
+
+    /// Starts to connect a further lane, which may be much slower than the first, or lead nowhere.
+    pub fn dial_lane(&mut self, first: usize, route: u8) -> usize {
+        let End { node, peer, mut kind, .. } = self.ends[first];
+        let End { node: to, listener, .. } = self.ends[peer];
+        kind.delay_ns = pick(&[kind.delay_ns, kind.delay_ns, 0, 700 * US]);
+        let own = self.dial_by(kind, (node, to), listener.is_some(), false);
+        (self.ends[own].first, self.ends[own + 1].first) = (first, peer);
+        if route == 2 {
+            self.ends[own].stalled_until_ns = u64::MAX;
+        }
+        own
+    }
+
+    fn dial_by(
+        &mut self,
+        kind: Kind,
+        (from, to): (usize, usize),
+        to_listener: bool,
+        may_loop: bool,
+    ) -> usize {
+        let own = self.ends.len();
+        if from == to && !to_listener && may_loop {
             self.add_end(from, own, kind);
         } else {
             self.add_end(from, own + 1, kind);
@@ -184,7 +217,8 @@ impl Links {
                 self.ends[own + 1].closed = true;
                 return own;
             }
-            self.nodes[to].backlog.push_back((own + 1, listener.filter(|_| to_listener)));
+            self.ends[own + 1].listener = listener.filter(|_| to_listener);
+            self.nodes[to].backlog.push_back((own + 1, self.ends[own + 1].listener));
         }
         self.ends[own].up_ns = Some(soon(kind.delay_ns));
         own
@@ -244,10 +278,10 @@ impl Links {
     }
 
     fn advance_end(&mut self, end: usize) {
-        if self.ends[end].down.is_some() {
+        let End { peer, down, stalled_until_ns, .. } = self.ends[end];
+        if down.is_some() || stalled_until_ns > now_ns() || self.ends[peer].closed {
             return;
         }
-        let peer = self.ends[end].peer;
         while let Some(mut frame) = self.ends[end].outbox.pop_front_if(|it| it.due_ns <= now_ns()) {
             if let Some((source, token)) = frame.source.take() {
                 heap::copy(source, frame.start(frame.len));
@@ -325,7 +359,13 @@ impl Links {
         state.outbox.clear();
         state.jobs.clear();
         self.nodes[state.node].open.retain(|&open| open != end);
-        self.sever(end);
+        // The peer of a lane that is stalled or dead may hear nothing of this.
+        let End { first, stalled_until_ns, down, .. } = self.ends[end];
+        if first != end && (stalled_until_ns > now_ns() || down.is_some()) {
+            self.ends[end].down.get_or_insert((now_ns(), Error::PeerLost));
+        } else {
+            self.sever(end);
+        }
     }
 
     /// Takes both ends down, each when it notices.
@@ -342,6 +382,19 @@ impl Links {
             && self.ends[end].kind.medium != Medium::Memory
         {
             self.sever(end);
+        }
+    }
+
+    /// Stalls one direction of a node's further lane, for a while or for ever, or breaks that lane.
+    pub fn harm_lane(&mut self, node: usize) {
+        let open = self.nodes[node].open.iter().copied();
+        let lanes: Vec<usize> = open.filter(|&end| self.ends[end].first != end).collect();
+        let Some(&end) = lanes.get(below(lanes.len())) else { return };
+        match below(4) {
+            0 => self.ends[end].stalled_until_ns = pick(&[soon(2000 * US), u64::MAX]),
+            // Only this side notices, so what the peer has been sent can land much later.
+            1 => _ = self.ends[end].down.get_or_insert((now_ns(), Error::PeerLost)),
+            _ => self.sever(end),
         }
     }
 

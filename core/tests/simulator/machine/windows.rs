@@ -146,7 +146,8 @@ impl Links {
 
     /// Does a job, unless its window was revoked, and gives the word that it fetched.
     fn run(&mut self, end: usize, &Job { task, window, offset, .. }: &Job) -> Option<u64> {
-        let (peer, word) = (self.ends[end].peer, self.ends[end].kind.properties.read_alignment);
+        let (peer, word) =
+            (self.ends[self.ends[end].first].peer, self.ends[end].kind.properties.read_alignment);
         let writer = self.ends[end].node;
         let (owner, index) = (&mut self.ends[peer], window.key[1] as usize);
         let memory = if window.key[0] == REGION {

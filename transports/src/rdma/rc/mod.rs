@@ -1,4 +1,4 @@
-//! `rc`: one reliable connection for each peer, all on one shared receive queue.
+//! `rc`: one reliable connection for each lane of a peer. Those of a port share one receive queue.
 //!
 //! A frame is one send. Its 32 immediate bits count the frames that its sender has consumed, which
 //! is how receive credit returns; a send without bytes is a grant alone.
@@ -9,6 +9,7 @@ mod credit;
 mod handshake;
 mod links;
 mod loopback;
+mod rails;
 mod receive;
 mod regions;
 mod segments;
@@ -21,9 +22,10 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::time::Duration;
 
 use links::Links;
+pub(crate) use rails::Rails;
 use regions::Regions;
 use spinwire_core::Error;
-use spinwire_core::transport::{Header, Properties, Routes, Target};
+use spinwire_core::transport::{Header, LinkId, Properties, Routes, Target};
 use spinwire_linux::Epoll;
 
 use crate::common::{Capabilities, Member, Name, Scope, Settings, system};
@@ -34,6 +36,7 @@ const NAME: &str = "rc";
 const MAX_BODY: usize = 8 * 1024 + 192 - Header::BYTES;
 const FRAME_BYTES: usize = Header::BYTES + MAX_BODY;
 
+/// The transport on one port.
 pub(crate) struct Rc {
     local: DevicePort,
     epoll: Epoll,
@@ -46,6 +49,24 @@ pub(crate) struct Rc {
 }
 
 impl Rc {
+    fn on_port(local: DevicePort, settings: &Settings) -> Result<Self, Error> {
+        Ok(Self {
+            local,
+            epoll: Epoll::new().map_err(system)?,
+            links: None,
+            regions: Regions::default(),
+            routes: Routes::NONE,
+            max_links: settings.links,
+            timeout: settings.tcp_timeout,
+        })
+    }
+
+    /// Whether a link's other end is this very port.
+    fn is_peer_local(&mut self, link: LinkId) -> bool {
+        let path = self.links.as_mut().and_then(|links| links.connection(link)?.id.path().ok());
+        path.is_some_and(|path| self.local.is_end_of(path))
+    }
+
     fn start(&mut self) -> Result<&mut Links, Error> {
         let links = match self.links.take() {
             Some(links) => links,
@@ -61,7 +82,7 @@ impl Rc {
 
     /// Stops answering without a word to the peer, as a host does that loses power.
     #[cfg(test)]
-    pub(crate) fn stop_answering(&mut self, link: spinwire_core::transport::LinkId) {
+    pub(crate) fn stop_answering(&mut self, link: LinkId) {
         self.start().unwrap().connection(link).unwrap().pair = None;
     }
 
@@ -84,17 +105,8 @@ impl Member for Rc {
         Capabilities { survives_fork: false, ..Capabilities::new(2, Scope::Network) };
 
     fn open(settings: &Settings) -> Result<Self, Error> {
-        let local = DevicePort::choose(&settings.interfaces)?;
-        let address = local.address()?;
-        let mut rc = Self {
-            local,
-            epoll: Epoll::new().map_err(system)?,
-            links: None,
-            regions: Regions::default(),
-            routes: Routes::NONE,
-            max_links: settings.links,
-            timeout: settings.tcp_timeout,
-        };
+        let mut rc = Self::on_port(DevicePort::choose(&settings.interfaces)?, settings)?;
+        let address = rc.local.address()?;
         if let Some(ports) = settings.ports.clone() {
             let listen = |port| rc.start()?.listen(None, SocketAddr::new(address, port));
             let bound = crate::common::on_first_free(ports, listen)?;
@@ -138,15 +150,17 @@ fn encode_route(address: SocketAddr) -> Routes {
     Routes::new(&bytes).unwrap_or(Routes::NONE)
 }
 
+fn decode_route(route: &[u8]) -> Option<SocketAddr> {
+    let (port, ip) = route.split_first_chunk()?;
+    let v4 = <[u8; 4]>::try_from(ip).map(IpAddr::from);
+    let ip = v4.or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from)).ok()?;
+    Some(SocketAddr::new(ip, u16::from_le_bytes(*port)))
+}
+
 fn destination(target: &Target<Name>, route: u8) -> Option<SocketAddr> {
     match target {
         Target::Listener(name) => name.socket_addrs().nth(route.into()),
         Target::Worker(..) if route > 0 => None,
-        Target::Worker(_, routes) => {
-            let (port, ip) = routes.as_bytes().split_first_chunk()?;
-            let v4 = <[u8; 4]>::try_from(ip).map(IpAddr::from);
-            let ip = v4.or_else(|_| <[u8; 16]>::try_from(ip).map(IpAddr::from)).ok()?;
-            Some(SocketAddr::new(ip, u16::from_le_bytes(*port)))
-        }
+        Target::Worker(_, routes) => decode_route(routes.as_bytes()),
     }
 }
