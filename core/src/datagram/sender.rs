@@ -73,6 +73,8 @@ pub(super) struct Sender {
     waiting_since_ns: u64,
     /// Until when the last acknowledgement shows that the peer is making progress.
     acknowledging_until_ns: u64,
+    /// The last period in which the pool counted it among the links that compete.
+    rival_in: Option<u32>,
 }
 
 impl Sender {
@@ -90,6 +92,7 @@ impl Sender {
             probes: 0,
             waiting_since_ns: now_ns,
             acknowledging_until_ns: 0,
+            rival_in: None,
         }
     }
 
@@ -277,6 +280,7 @@ impl Sender {
         now_ns: u64,
     ) -> u64 {
         let (held, is_window_limited) = (self.packets.len, self.has_backlog());
+        let was_held_back = held > 1 && pool.holds_back(held);
         let (mut previous, mut lost, echo) = (None, 0, sack.ack.echo);
         while let Some(slot) = pool.packets.after(&self.packets, previous)
             && let packet = pool.packets.state_mut(slot)
@@ -318,6 +322,10 @@ impl Sender {
             previous = Some(slot);
         }
         if self.packets.len < held {
+            if was_held_back {
+                pool.note_rival(&mut self.rival_in);
+            }
+            pool.note_acknowledged(held - self.packets.len);
             self.restart_timer(now_ns);
             self.acknowledging_until_ns = now_ns.saturating_add(2 * self.congestion.timeout_ns());
         }

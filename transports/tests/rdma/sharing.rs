@@ -31,21 +31,17 @@ fn sixty_four_busy_endpoints_share_four_send_queues_and_none_starves() {
     let (receivers, [sender]) = cluster.0.split_at_mut(64) else { unreachable!() };
     let (mut sent, mut tallies) = ([0_u32; 64], vec![Tally(0); 64]);
     let waits_before = counters(sender, Ud).queue_waits;
-    // Send buffers are not shared evenly, so each endpoint has only what its sure share of those
-    // holds under way. That goes on until the luckiest has had five turns at a queue.
-    const UNDER_WAY: u32 = 12;
-    let goal = 5 * UNDER_WAY;
+    // Every endpoint is kept full until the luckiest has delivered this many.
+    let goal = 100;
     let least = eventually(|| {
-        let mut offer = |((&peer, sent), tally): ((_, &mut u32), &Tally)| {
+        let mut offer = |(&peer, sent): (_, &mut u32)| {
             let mut message = [0; 900];
             message[..4].copy_from_slice(&sent.to_le_bytes());
-            let taken = u32::from(
-                *sent - tally.0 < UNDER_WAY && sender.try_send(peer, 1, &message).is_ok(),
-            );
+            let taken = u32::from(sender.try_send(peer, 1, &message).is_ok());
             *sent += taken;
             taken
         };
-        while peers.iter().zip(&mut sent).zip(&tallies).map(&mut offer).sum::<u32>() > 0 {}
+        while peers.iter().zip(&mut sent).map(&mut offer).sum::<u32>() > 0 {}
         // Too few passes for every endpoint to get a queue, so that an unfair pool would show.
         (0..6).for_each(|_| _ = sender.progress(&mut Hold));
         receivers
@@ -56,7 +52,7 @@ fn sixty_four_busy_endpoints_share_four_send_queues_and_none_starves() {
         delivered.clone().min().filter(|_| delivered.max() >= Some(goal))
     });
     let delivered: Vec<_> = tallies.iter().map(|tally| tally.0).collect();
-    assert!(least >= UNDER_WAY, "{delivered:?}");
+    assert!(least >= goal / 2, "{delivered:?}");
     let counted = counters(sender, Ud);
     assert!(counted.send_queues == 4 && counted.queue_waits >= waits_before + 60, "{counted:?}");
 }

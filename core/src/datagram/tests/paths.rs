@@ -147,6 +147,28 @@ fn stopped_peers_hold_only_their_share_of_the_buffers() {
 }
 
 #[test]
+fn links_that_are_all_full_get_about_the_same_rate() {
+    const LINKS: usize = 64;
+    let mut pair = connected(
+        |network| network.delay_ns = MS / 2,
+        |it| (it.links, it.shared_packets, it.silence_timeout_ns) = (LINKS, 512, None),
+    );
+    pair.hosts[1].most_accepted = LINKS as _;
+    (1..LINKS as u32).for_each(|link| pair.connect(link));
+    let mut accepted = [0; LINKS];
+    for step in 0..300 {
+        pair.run_for(MS / 4);
+        pair.hosts[1].frames.clear();
+        // The first link always has the first pick.
+        for (link, accepted) in (0..).zip(&mut accepted) {
+            *accepted += fill(&mut pair, link) * usize::from(step >= 40);
+        }
+    }
+    let (least, most) = (accepted.iter().min().unwrap(), accepted.iter().max().unwrap());
+    assert!(*most <= 2 * least && *least > 0, "{accepted:?}");
+}
+
+#[test]
 fn discarded_packets_never_leave() {
     let mut pair = Pair::connected(|_| {});
     pair.hosts[1].is_paused = true;
