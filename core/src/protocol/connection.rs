@@ -23,6 +23,10 @@ use crate::{
     wire::Frame,
 };
 
+/// The most that [`Connection::send_parts`] sends, unless one frame is longer.
+const STEP_BYTES: usize = 12 * 1024;
+const STEP_FRAMES: usize = 8;
+
 /// What an operation that the transport finishes later belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Owner {
@@ -168,6 +172,25 @@ impl<T: Transport> Connection<'_, T> {
         }
         request.advance(len);
         self.trace_sent(header, len);
+        Ok(())
+    }
+
+    /// Like `send_part`, with a few frames at once if they are short, which then share a step's cost.
+    pub fn send_parts(
+        &mut self,
+        request: &mut RequestEntry,
+        header: Header,
+        short: bool,
+    ) -> Result<(), Blocked> {
+        self.send_part(request, header, short)?;
+        let frames = (STEP_BYTES / self.endpoint.thresholds().link.max_gathered).min(STEP_FRAMES);
+        for _ in 1..frames {
+            // Contiguous data can only be refused, which the next step finds again.
+            let has_more = request.data().is_contiguous() && !request.remaining().is_empty();
+            if !has_more || self.send_part(request, header, short).is_err() {
+                break;
+            }
+        }
         Ok(())
     }
 

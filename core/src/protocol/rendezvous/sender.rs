@@ -103,7 +103,7 @@ impl Sender {
             }
             Self::Sending { receive, short_frames } => {
                 let header = Frame::Data { request: receive }.header();
-                match connection.send_part(request, header, short_frames) {
+                match connection.send_parts(request, header, short_frames) {
                     Err(Blocked::Failed(error)) => {
                         request.note(Err(error));
                         *self = Self::Aborting { receive };
