@@ -34,7 +34,7 @@ use crate::{
 };
 
 /// The most unfinished pieces that one side has on a lane. Part of the wire format.
-const DEPTH: usize = 16;
+const DEPTH: usize = 32;
 /// The lane that carries every other frame too.
 pub(crate) const FIRST: usize = 0;
 pub(crate) const OUT_OF_TURN: Error = Error::Protocol("a frame of lanes came out of turn");
