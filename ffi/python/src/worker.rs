@@ -181,8 +181,8 @@ impl Worker {
         Ok(Publisher { publisher: Arc::new(publisher), engine: Arc::clone(&self.engine) })
     }
 
-    /// Subscribes to a topic, whose publisher may come later. With a `tag` it takes only the
-    /// messages whose tags equal that in the bits of `mask`.
+    /// Subscribes to a topic, whose publisher may come later. With a `tag` or a `mask` it takes only
+    /// the messages that a receive with those would match.
     #[pyo3(signature = (name, *, mode = "lossy", start = None, tag = None, mask = u64::MAX, rejoin = false))]
     fn subscriber(
         &self,
@@ -196,7 +196,7 @@ impl Worker {
         let options = Subscribe::to(arguments::name(name)?)
             .mode(topics::mode(mode)?)
             .start(start.map(topics::start).transpose()?.unwrap_or_default())
-            .filter(tag.unwrap_or(0), tag.map_or(0, |_| mask))
+            .filter(tag.unwrap_or(0), if tag.is_none() && mask == u64::MAX { 0 } else { mask })
             .rejoin(rejoin);
         let subscriber = self.engine.check(self.engine.worker.subscriber(options))?;
         Ok(Subscriber { subscriber: Arc::new(subscriber), engine: Arc::clone(&self.engine) })

@@ -40,6 +40,7 @@ def test_each_mode_start_and_filter_gets_its_messages():
         assert first.missed == first.sequence - 1 > 0
         assert (newest.sequence, newest.missed, newest.data) == (200, 199, b"tick")
         assert worker.subscriber(NAME, start=190, tag=3, mask=3).recv().sequence == 191
+        assert worker.subscriber(NAME, start=190, mask=3).recv().sequence == 192
         assert worker.subscriber(NAME, start="oldest").recv().sequence == first.sequence
         with pytest.raises(TimeoutError):
             latest.recv(timeout=0.01)
