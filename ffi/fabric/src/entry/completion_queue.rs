@@ -13,7 +13,11 @@ use super::wait;
 use crate::abi::*;
 use crate::attributes::ERROR_TEXT_BYTES;
 use crate::error::{Code, Result, ensure};
-use crate::resources::{CompletionQueue, Entry, ErrorEntry, WaitObject, Waitable};
+use crate::resources::{CompletionQueue, ErrorEntry, WaitObject, Waitable};
+
+/// A read makes up to so many passes while they do work that brings no entry, such as connecting. An
+/// MPI takes `FI_EAGAIN` to mean that there is nothing to do, and may give up the processor.
+const MAX_PASSES: usize = 16;
 
 pub struct QueueObject {
     pub domain: DomainReference,
@@ -65,35 +69,40 @@ impl QueueObject {
         len: usize,
         sources: *mut u64,
     ) -> Result<usize> {
-        /// # Safety
-        ///
-        /// `Format` is a prefix of the entry's fields, and `out` has room for one at `position`.
-        #[inline(always)]
-        unsafe fn put<Format>(entry: &Entry, out: *mut usize, position: usize) {
-            let (from, words) = (
-                (&raw const entry.fields).cast::<usize>(),
-                size_of::<Format>() / size_of::<usize>(),
-            );
-            // Word by word, as it was just written: a wider load would wait for those stores.
-            for word in 0..words {
-                // SAFETY: the caller's promise.
-                unsafe { out.add(position * words + word).write(from.add(word).read_volatile()) }
+        // SAFETY: the caller's promise.
+        unsafe {
+            match self.format {
+                FI_CQ_FORMAT_TAGGED => copy_as::<fi_cq_tagged_entry>(queue, out, len, sources),
+                FI_CQ_FORMAT_DATA => copy_as::<fi_cq_data_entry>(queue, out, len, sources),
+                FI_CQ_FORMAT_MSG => copy_as::<fi_cq_msg_entry>(queue, out, len, sources),
+                _ => copy_as::<fi_cq_entry>(queue, out, len, sources),
             }
         }
-
-        // SAFETY: the caller's promise, and `position < len`.
-        queue.read(len, |position, entry| unsafe {
-            match self.format {
-                FI_CQ_FORMAT_TAGGED => put::<fi_cq_tagged_entry>(entry, out, position),
-                FI_CQ_FORMAT_DATA => put::<fi_cq_data_entry>(entry, out, position),
-                FI_CQ_FORMAT_MSG => put::<fi_cq_msg_entry>(entry, out, position),
-                _ => put::<fi_cq_entry>(entry, out, position),
-            }
-            if !sources.is_null() {
-                sources.add(position).write(entry.source);
-            }
-        })
     }
+}
+
+/// # Safety
+///
+/// As for [`QueueObject::copy_out`], and `Format` is a prefix of an entry's fields.
+#[inline(always)]
+unsafe fn copy_as<Format>(
+    queue: &mut CompletionQueue,
+    out: *mut usize,
+    len: usize,
+    sources: *mut u64,
+) -> Result<usize> {
+    let words = size_of::<Format>() / size_of::<usize>();
+    // SAFETY: the caller's promise, and `position < len`.
+    queue.read(len, |position, entry| unsafe {
+        let from = (&raw const entry.fields).cast::<usize>();
+        // Word by word, as it was just written: a wider load would wait for those stores.
+        for word in 0..words {
+            out.add(position * words + word).write(from.add(word).read_volatile());
+        }
+        if !sources.is_null() {
+            sources.add(position).write(entry.source);
+        }
+    })
 }
 
 impl Class for QueueObject {
@@ -120,25 +129,37 @@ impl Class for QueueObject {
 ///
 /// The contract of `entry`.
 #[inline(always)]
-unsafe fn poll(object: Fid, out: *mut usize, len: usize, sources: *mut u64) -> isize {
-    count(
-        #[inline(always)]
-        // SAFETY: the caller's promise.
-        || unsafe {
-            let object = state::<QueueObject>(object)?;
-            ensure(len == 0 || !out.is_null(), FI_EINVAL)?;
-            let mut domain = object.domain.for_data();
-            if len == 0 || !domain.resources.queues[object.index].has_entries() {
-                domain.progress(Waitable::Queue(object.index));
+unsafe fn poll(object: Fid, out: *mut usize, len: usize, sources: *mut u64) -> Result<usize> {
+    // SAFETY: the caller's promise.
+    unsafe {
+        let object = state::<QueueObject>(object)?;
+        ensure(len == 0 || !out.is_null(), FI_EINVAL)?;
+        let mut domain = object.domain.for_data();
+        let mut queue = &mut domain.resources.queues[object.index];
+        let needs_progress = len == 0 || !queue.has_entries();
+        if needs_progress {
+            // Programs read until `FI_EAGAIN` before they act on what they have read. A second pass
+            // so soon after the first would only keep them waiting.
+            ensure(!queue.take_drained() || len == 0, FI_EAGAIN)?;
+            let mut passes = 0;
+            loop {
+                let work = domain.progress(Waitable::Queue(object.index));
+                (queue, passes) = (&mut domain.resources.queues[object.index], passes + 1);
+                if work == 0 || len == 0 || queue.len() != 0 || passes == MAX_PASSES {
+                    break;
+                }
             }
-            object.copy_out(&mut domain.resources.queues[object.index], out, len, sources)
-        },
-    )
+        }
+        let taken = object.copy_out(queue, out, len, sources)?;
+        queue.set_drained(needs_progress && taken < len);
+        Ok(taken)
+    }
 }
 
+// Each has a closure of its own, since `catch_unwind` is inlined only into a single caller.
 unsafe extern "C" fn read(object: Fid, out: *mut usize, len: usize) -> isize {
     // SAFETY: the contract of `entry`.
-    unsafe { poll(object, out, len, null_mut()) }
+    count(|| unsafe { poll(object, out, len, null_mut()) })
 }
 
 unsafe extern "C" fn readfrom(
@@ -148,7 +169,7 @@ unsafe extern "C" fn readfrom(
     sources: *mut u64,
 ) -> isize {
     // SAFETY: the contract of `entry`.
-    unsafe { poll(object, out, len, sources) }
+    count(|| unsafe { poll(object, out, len, sources) })
 }
 
 unsafe extern "C" fn sread(

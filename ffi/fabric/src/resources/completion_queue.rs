@@ -17,8 +17,6 @@ pub struct Entry {
 }
 
 impl Entry {
-    const BLANK: Self = Self::new(0, 0);
-
     #[inline(always)]
     pub const fn new(op_context: Opaque, flags: u64) -> Self {
         let fields = fi_cq_tagged_entry { op_context, flags, len: 0, buf: 0, data: 0, tag: 0 };
@@ -33,7 +31,11 @@ pub struct ErrorEntry {
 }
 
 pub struct CompletionQueue {
-    entries: VecDeque<Entry>,
+    /// Those from `head` on are unread. It starts again once all are read, so it stays in the cache.
+    entries: Vec<Entry>,
+    head: usize,
+    /// The last read made progress, and took what that brought with room to spare.
+    is_drained: bool,
     errors: VecDeque<ErrorEntry>,
     wait_object: Arc<WaitObject>,
     signals: u64,
@@ -41,7 +43,8 @@ pub struct CompletionQueue {
 
 impl CompletionQueue {
     pub fn new(wait_object: Arc<WaitObject>) -> Self {
-        Self { entries: VecDeque::new(), errors: VecDeque::new(), wait_object, signals: 0 }
+        let (entries, errors) = (Vec::new(), VecDeque::new());
+        Self { entries, head: 0, is_drained: false, errors, wait_object, signals: 0 }
     }
 
     pub fn wait_object(&self) -> &WaitObject {
@@ -49,7 +52,7 @@ impl CompletionQueue {
     }
 
     pub fn len(&self) -> usize {
-        self.entries.len() + self.errors.len()
+        self.entries.len() - self.head + self.errors.len()
     }
 
     #[inline(always)]
@@ -59,8 +62,17 @@ impl CompletionQueue {
 
     #[inline(always)]
     pub fn push(&mut self, entry: Entry) {
-        // Written in place, since the queue's own call would take the entry through the stack.
-        *self.entries.push_back_mut(Entry::BLANK) = entry;
+        if self.entries.len() == self.entries.capacity() {
+            self.make_room();
+        }
+        self.entries.push(entry);
+    }
+
+    /// Drops the entries that were read, and leaves room for as many as remain.
+    #[cold]
+    fn make_room(&mut self) {
+        self.entries.drain(..std::mem::take(&mut self.head));
+        self.entries.reserve(self.entries.len() + 1);
     }
 
     #[cold]
@@ -77,15 +89,28 @@ impl CompletionQueue {
     pub fn read(&mut self, count: usize, mut take: impl FnMut(usize, &Entry)) -> Result<usize> {
         ensure(self.errors.is_empty(), FI_EAVAIL)?;
         ensure(!self.entries.is_empty(), FI_EAGAIN)?;
-        let mut taken = 0;
-        while taken < count
-            && let Some(entry) = self.entries.front()
-        {
-            take(taken, entry);
-            self.entries.pop_front();
-            taken += 1;
+        let unread = &self.entries[self.head..];
+        let taken = count.min(unread.len());
+        for (position, entry) in unread[..taken].iter().enumerate() {
+            take(position, entry);
+        }
+        self.head += taken;
+        if self.head == self.entries.len() {
+            self.entries.clear();
+            self.head = 0;
         }
         Ok(taken)
+    }
+
+    #[inline(always)]
+    pub fn set_drained(&mut self, is_drained: bool) {
+        self.is_drained = is_drained;
+    }
+
+    /// Whether the last read has drained the queue, and nothing has come since. It says so once.
+    #[inline(always)]
+    pub fn take_drained(&mut self) -> bool {
+        std::mem::take(&mut self.is_drained) && self.errors.is_empty()
     }
 
     /// How many signals have been taken. Each ends the wait of every thread that was waiting.

@@ -28,6 +28,29 @@ TEST(each_format_writes_its_own_size) {
     }
 }
 
+TEST(queue_that_is_never_emptied_keeps_its_order) {
+    open_pair(&a, &b, (struct options){0});
+    RETRY(fi_tinject(a->ep, NULL, 0, 0, 7));
+    for (char *posted = outgoing, *read = outgoing; read < outgoing + 200;) {
+        for (int i = 0; i < 3; i++) OK(send_with(a, FI_TAGGED, 0, posted++, 0));
+        for (int i = 0; i < 2; i++) CHECK(next(a).op_context == read++);
+    }
+}
+
+TEST(only_the_one_read_after_a_short_one_makes_no_progress) {
+    struct fi_cq_tagged_entry entries[2];
+    ssize_t count;
+    open_pair(&a, &b, (struct options){0});
+    for (int i = 0; i < 2; i++) OK(receive_with(b, FI_TAGGED, 0, NULL, 0));
+    RETRY(send_with(a, FI_TAGGED, 0, NULL, FI_INJECT));
+    while ((count = fi_cq_read(b->cq, entries, 2)) == -FI_EAGAIN) fi_cq_read(a->cq, NULL, 0);
+    EQUAL(count, 1);
+    OK(send_with(a, FI_TAGGED, 0, NULL, FI_INJECT));
+    EQUAL(fi_cq_read(b->cq, entries, 2), -FI_EAGAIN);
+    while ((count = fi_cq_read(b->cq, entries, 2)) == -FI_EAGAIN) fi_cq_read(a->cq, NULL, 0);
+    EQUAL(count, 1);
+}
+
 TEST(error_has_words_in_either_buffer) {
     char own[12], text[100];
     struct error whole = {.entry = {.err_data = own, .err_data_size = sizeof own}};

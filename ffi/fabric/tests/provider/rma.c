@@ -82,6 +82,8 @@ TEST(bad_key_range_or_right_fails_only_its_own_transfer) {
             CHECK(!next(a).op_context && !target[16]);
         }
     CHECK(is_quiet(b));
+    OK(fi_trecv(b->ep, incoming, LONG, NULL, 0, 99, 0, NULL));
+    EQUAL(next(b).len, LONG);
     OK(fi_close(&open->fid));
     OK(fi_close(&sealed->fid));
 }
