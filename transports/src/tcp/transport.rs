@@ -249,7 +249,9 @@ unsafe impl Transport for Tcp {
     fn deadline_ns(&self) -> Option<u64> {
         let check_ns = self.health_checks.front().map(|&(_, due_ns)| due_ns);
         let connect_ns = self.connecting.iter().map(|&(_, deadline_ns)| deadline_ns).min();
-        [check_ns, connect_ns, self.listeners.sockets.deadline_ns()].into_iter().flatten().min()
+        // With `flatten` the compiler branches on the unset value of a `None`, which valgrind reports.
+        let deadlines = [check_ns, connect_ns, self.listeners.sockets.deadline_ns()];
+        deadlines.map(|it| it.unwrap_or(u64::MAX)).into_iter().min().filter(|&it| it != u64::MAX)
     }
 
     fn arm(&mut self) -> bool {
