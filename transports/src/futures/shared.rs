@@ -2,6 +2,7 @@
 
 use std::pin::Pin;
 use std::task::{self, Poll, Waker};
+use std::time::{Duration, Instant};
 
 use spin::mutex::TicketMutex;
 use spin::relax::Yield;
@@ -13,8 +14,11 @@ const NO_DRIVER: Error = Error::Unavailable("the worker has ended, since its dri
 
 /// The most idle passes between two chances for other tasks: enough for a round trip on one host.
 const SLICE_PASSES: u32 = 128;
-/// Futures that may be ready in a row before one yields, so that a busy task starves no other.
-const READY_BUDGET: u32 = 128;
+/// How long futures may be ready in a row before one yields, so that a busy task starves no other.
+/// Yielding can cost an executor's main task 10 µs.
+const READY_TIME: Duration = Duration::from_micros(250);
+/// The ready futures between two looks at the clock.
+const READY_PER_CHECK: u32 = 64;
 /// How many turns the driver keeps short for a task that is woken and has not run. An executor may
 /// look at its main task only now and then; tokio does so after 61 others.
 const SHORT_TURNS: u32 = 64;
@@ -43,7 +47,9 @@ pub(super) struct Pace {
     was_called: bool,
     /// A future may spin before it waits. One that does so in vain ends this until the next turn.
     may_spin: bool,
-    ready_in_a_row: u32,
+    ready_count: u32,
+    /// The first look at the clock since a future last yielded.
+    ready_since: Option<Instant>,
     short_turns: u32,
 }
 
@@ -60,6 +66,14 @@ impl Pace {
 
     pub fn expect_task(&mut self) {
         self.short_turns = SHORT_TURNS;
+    }
+
+    /// Counts a future that is about to be polled, and says whether it must yield instead.
+    #[inline]
+    fn must_yield(&mut self) -> bool {
+        self.ready_count = self.ready_count.wrapping_add(1);
+        self.ready_count.is_multiple_of(READY_PER_CHECK)
+            && self.ready_since.get_or_insert_with(Instant::now).elapsed() >= READY_TIME
     }
 
     pub fn sleep(&mut self, driver: &Waker) {
@@ -143,9 +157,8 @@ impl Shared {
             pace.note_call(tables);
             pace.short_turns = 0;
             wait.start(worker, tables);
-            pace.ready_in_a_row += 1;
-            if pace.ready_in_a_row > READY_BUDGET {
-                pace.ready_in_a_row = 0;
+            if pace.must_yield() {
+                pace.ready_since = None;
                 pace.expect_task();
                 tables.wakers.wake(Some(waker.clone()));
                 return Poll::Pending;
@@ -160,7 +173,6 @@ impl Shared {
                 pace.may_spin = output.is_some();
             }
             if output.is_none() {
-                pace.ready_in_a_row -= 1;
                 wait.park(tables, waker);
             }
             output.map_or(Poll::Pending, |output| Poll::Ready(Ok(output)))

@@ -130,6 +130,7 @@ fn task_whose_futures_are_always_ready_still_yields() {
     let sender = Task::started(async {
         for _ in 0..200 {
             to_b.send_tagged(7, Buffer::empty()).await.unwrap();
+            std::thread::sleep(std::time::Duration::from_micros(5));
         }
     });
     assert!(sender.is_woken());
