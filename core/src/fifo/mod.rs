@@ -17,5 +17,5 @@ pub use claim::{Claim, ExposureKey};
 pub use doorbell::{Attention, DOORBELL_GROUPS, Doorbell, Ringer};
 pub use mpsc::{Entry, Mpsc};
 pub use signal::Signal;
-pub use spsc::{Consumer, Corrupt, Frame, Producer, PushError, ring};
+pub use spsc::{Consumer, Corrupt, Flow, Frame, Producer, PushError, ring};
 pub use storage::{Geometry, LINE_BYTES, Line, RingMemory, Storage};

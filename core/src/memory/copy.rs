@@ -107,11 +107,13 @@ pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
     }
 }
 
+/// A long copy from or to lines that another processor has.
+///
 /// # Safety
 ///
 /// As for [`copy_bytes`].
 #[inline(never)]
-unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
+pub unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
     let mut at = 0;
     while at < len {
         // SAFETY: each piece lies inside the caller's ranges.

@@ -49,7 +49,7 @@ impl<T: Transport> Context<T> {
         if self.send_at_once(endpoint, header, bytes, more) {
             return Ok(());
         }
-        self.try_send_in_turn(endpoint, header, bytes, more)
+        self.try_send_in_turn(endpoint, header.rebuilt(), bytes, more)
     }
 
     #[cold]

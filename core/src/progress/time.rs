@@ -28,7 +28,8 @@ impl<T: Transport> Context<T> {
 
     #[inline]
     pub(super) fn keep_time(&mut self) {
-        if self.clock.is_stale(self.environment.host_mut().coarse_time()) {
+        if self.clock.count_pass() && self.clock.is_stale(self.environment.host_mut().coarse_time())
+        {
             self.read_clock(false);
         }
     }

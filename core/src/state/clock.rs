@@ -4,6 +4,8 @@ use core::{mem, time::Duration};
 
 /// The most passes between two readings of the precise clock, which costs several idle passes.
 const MAX_STRIDE: u32 = 32;
+/// The most passes between two looks at the coarse clock, which costs a quarter of one.
+const COARSE_STRIDE: u32 = 4;
 /// Readings further apart than this mean that passes are slow or rare, so each gets its own.
 const SLOW_NS: u64 = 100_000;
 
@@ -43,11 +45,17 @@ impl Clock {
         self.now_ns
     }
 
-    /// Counts a pass, and says whether it needs a new reading. The coarse `tick` catches a program
-    /// that was spinning and has been away since.
+    /// Counts a pass, and says whether it must ask [`is_stale`](Self::is_stale).
+    #[inline]
+    pub fn count_pass(&mut self) -> bool {
+        self.countdown -= 1;
+        self.countdown.is_multiple_of(COARSE_STRIDE)
+    }
+
+    /// Whether a new reading is needed. The coarse `tick` catches a program that was spinning and
+    /// has been away since.
     #[inline]
     pub fn is_stale(&mut self, tick: u64) -> bool {
-        self.countdown -= 1;
         (self.countdown == 0) | (mem::replace(&mut self.tick, tick) != tick)
     }
 

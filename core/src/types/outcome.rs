@@ -7,13 +7,10 @@ use super::{Buffer, Endpoint, Error, Request};
 /// The end of an operation.
 #[derive(Debug)]
 #[non_exhaustive]
+// What a send that is done at once leaves zero comes last, and so is written in whole vectors. A
+// copy that loads a vector from two narrower stores would wait for the message to reach its ring.
+#[repr(C)]
 pub struct Completion {
-    /// The request that has ended, whose handle is now stale; `None` if it finished at once.
-    pub request: Option<Request>,
-    /// What `set_request_data` attached, or zero.
-    pub user_data: u64,
-    /// The peer: for a receive, the message's source.
-    pub endpoint: Option<Endpoint>,
     /// Success, or the first error.
     pub status: Result<(), Error>,
     /// The operation's buffer at its whole length, however short the message; empty if it took
@@ -21,6 +18,12 @@ pub struct Completion {
     pub buffer: Buffer,
     /// The length of the message, put or get. A truncated message's exceeds its buffer's.
     pub len: usize,
+    /// The peer: for a receive, the message's source.
+    pub endpoint: Option<Endpoint>,
+    /// The request that has ended, whose handle is now stale; `None` if it finished at once.
+    pub request: Option<Request>,
+    /// What `set_request_data` attached, or zero.
+    pub user_data: u64,
     /// A received message's whole tag.
     pub tag: u64,
     /// A received message's extra bits.

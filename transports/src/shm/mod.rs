@@ -29,7 +29,7 @@ mod uncached;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 
-use spinwire_core::fifo::{Geometry, Producer, PushError, RingMemory};
+use spinwire_core::fifo::{Flow, Geometry, Producer, PushError, RingMemory};
 use spinwire_core::transport::{
     Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, PeerOrigin, Properties, Reach,
     Refusal, Revocation, Routes, Target, Token, Transport, Window,
@@ -54,8 +54,7 @@ use crate::shareable::Allocator;
 const EAGER_BYTES: usize = 128 * 1024;
 /// Above this length, a copy between processes is faster than clear-to-send and frames.
 const COPY_FROM_BYTES: usize = 24 * 1024;
-/// More frames than this between two passes are a stream, whose lines are prefetched. For a lone
-/// message, that would cost the receiver a miss when it looks for the next.
+/// More frames than this between two passes are a stream.
 const BURST_FRAMES: u32 = 2;
 /// From this length on, a frame counts toward a link's use of its large rings.
 const LONG_BYTES: usize = 1024;
@@ -109,6 +108,11 @@ fn properties(geometry: Geometry) -> Properties {
 }
 
 impl Shm {
+    #[inline]
+    fn flow(&self) -> Flow {
+        if self.burst < BURST_FRAMES { Flow::Lone } else { Flow::Stream }
+    }
+
     /// Lets `act` find room for a body of `len` bytes. A full ring is then checked for room,
     /// and any other error fails the link.
     fn produce<R>(
@@ -156,17 +160,19 @@ impl FastMember for Shm {
 
     #[inline]
     unsafe fn try_commit(&mut self, link: LinkId, header: Header, len: usize) -> bool {
+        let flow = self.flow();
         let Some(link) = self.links.get_mut(link) else { return false };
         // SAFETY: the caller's promise.
-        unsafe { link.pair.producer.commit(header, len) };
+        unsafe { link.pair.producer.commit_in(flow, header, len) };
         after_frame(link, &mut self.burst);
         true
     }
 
     #[inline(always)]
     fn try_send(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool {
+        let flow = self.flow();
         let Some(link) = self.links.get_mut(link) else { return false };
-        let sent = link.pair.producer.push_short(header, body);
+        let sent = link.pair.producer.push_short(flow, header, body);
         if sent {
             after_frame(link, &mut self.burst);
         }
@@ -177,9 +183,6 @@ impl FastMember for Shm {
 #[inline(always)]
 fn after_frame(link: &mut Link, burst: &mut u32) {
     *burst = burst.wrapping_add(1);
-    if *burst > BURST_FRAMES {
-        link.pair.producer.prefetch_stream();
-    }
     link.announce_frame();
 }
 
@@ -317,7 +320,8 @@ unsafe impl Transport for Shm {
         body: &[u8],
         _more: bool,
     ) -> Result<(), Refusal> {
-        self.produce(id, body.len(), |producer| producer.push(header, body))?;
+        let flow = self.flow();
+        self.produce(id, body.len(), |producer| producer.push_in(flow, header, body))?;
         if let Some(link) = self.links.get_mut(id) {
             after_frame(link, &mut self.burst);
         }

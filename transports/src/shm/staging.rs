@@ -11,6 +11,7 @@ use std::slice;
 
 use heapless::Deque;
 use spinwire_core::fifo::{Consumer, Corrupt, Frame, Geometry, Producer, PushError, RingMemory};
+use spinwire_core::memory::copy_in_pieces;
 use spinwire_core::transport::{Header, Token, Window};
 use spinwire_linux::monotonic_ns;
 
@@ -210,7 +211,7 @@ impl Staging {
             if self.bypasses_caches {
                 copy_past_caches(from, to)
             } else {
-                copy_in_parts(from, to)
+                copy_in_pieces(from.as_ptr(), to.as_mut_ptr(), piece.len)
             }
             read.rest =
                 NonNull::slice_from_raw_parts(start.add(piece.len), read.rest.len() - piece.len);
@@ -258,14 +259,5 @@ impl Staging {
             }
         }
         Ok(())
-    }
-}
-
-/// From just above 2 KiB, glibc copies by a string instruction, which waits longer than its vector
-/// loop does for lines that another processor has.
-fn copy_in_parts(from: &[u8], to: &mut [u8]) {
-    let part_bytes = std::hint::black_box(2048);
-    for (from, to) in from.chunks(part_bytes).zip(to.chunks_mut(part_bytes)) {
-        to.copy_from_slice(from);
     }
 }

@@ -29,7 +29,7 @@ mod tests;
 use core::ptr::NonNull;
 
 pub use consumer::{Consumer, Frame};
-pub use producer::{Producer, PushError};
+pub use producer::{Flow, Producer, PushError};
 
 use super::{Geometry, LINE_BYTES, Line, RingMemory};
 use crate::Error;

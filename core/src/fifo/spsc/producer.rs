@@ -7,12 +7,12 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{
     Corrupt, Cursor, FULL, FULL_PREFIX_BYTES, MARKER, NEXT_LAP, PREFETCH_BYTES, SHORT_PREFIX_BYTES,
-    WRAP, frame_bytes,
+    WRAP, frame_bytes, longest_frame_bytes,
 };
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
 use crate::memory::{
-    SHORT_COPY_BYTES, copy_bytes, prefetch_for_read, prefetch_for_write, prefetch_for_write_at,
-    reclaim_near_lines,
+    SHORT_COPY_BYTES, copy_bytes, copy_in_pieces, prefetch_for_read, prefetch_for_write,
+    prefetch_for_write_at, reclaim_near_lines,
 };
 use crate::types::Header;
 
@@ -28,6 +28,15 @@ pub enum PushError {
     TooLong,
     /// The consumer's limit makes no sense.
     Corrupt,
+}
+
+/// Whether more frames are likely to follow this one at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flow {
+    /// No. Prefetching the next lines would cost the consumer a miss when it looks at them.
+    Lone,
+    /// Yes, so their lines are prefetched.
+    Stream,
 }
 
 /// The writing side of a ring.
@@ -69,32 +78,37 @@ impl<S: Storage> Producer<S> {
 
     /// Copies a frame in.
     pub fn push(&mut self, header: Header, body: &[u8]) -> Result<(), PushError> {
-        if !self.push_known(header, body) {
+        self.push_in(Flow::Lone, header, body)
+    }
+
+    /// As [`Producer::push`], for a frame that may be one of a stream.
+    #[inline]
+    pub fn push_in(&mut self, flow: Flow, header: Header, body: &[u8]) -> Result<(), PushError> {
+        while !self.push_known(flow, header, body) {
             self.make_room(body.len())?;
-            let is_pushed = self.push_known(header, body);
-            debug_assert!(is_pushed);
         }
         Ok(())
     }
 
     /// Copies in a frame that needs no call: a short one, for which room is known to be free.
     #[inline(always)]
-    pub fn push_short(&mut self, header: Header, body: &[u8]) -> bool {
-        body.len() <= SHORT_COPY_BYTES && self.push_known(header, body)
+    pub fn push_short(&mut self, flow: Flow, header: Header, body: &[u8]) -> bool {
+        body.len() <= SHORT_COPY_BYTES && self.push_known(flow, header, body)
     }
 
-    /// As [`Producer::push`], but only into room that is known to be free.
+    /// As [`Producer::push_in`], but only into room that is known to be free.
     #[inline(always)]
-    fn push_known(&mut self, header: Header, body: &[u8]) -> bool {
+    fn push_known(&mut self, flow: Flow, header: Header, body: &[u8]) -> bool {
         let Header([first, _, third]) = header;
         let prefix = if first >> 32 | third == 0 { SHORT_PREFIX_BYTES } else { FULL_PREFIX_BYTES };
-        let Some(frame) = self.known_room(prefix, body.len()) else { return false };
-        // SAFETY: the room was just found for this prefix and length.
-        unsafe {
-            copy_first_line_last(body, frame.add(prefix));
-            self.publish(frame, header, prefix, body.len());
+        let fits = self.has_known_room(prefix, body.len());
+        if fits {
+            // SAFETY: the room was just found for this prefix and length.
+            unsafe {
+                self.publish(flow, header, prefix, body.len(), body);
+            }
         }
-        true
+        fits
     }
 
     /// Finds 8-byte aligned room for the next frame's body. It need not be committed.
@@ -110,8 +124,10 @@ impl<S: Storage> Producer<S> {
     /// As [`Producer::reserve`], but only in room that is known to be free.
     #[inline]
     pub fn reserve_known(&mut self, len: usize) -> Option<NonNull<u8>> {
-        // SAFETY: the room includes the prefix.
-        self.known_room(FULL_PREFIX_BYTES, len).map(|frame| unsafe { frame.add(FULL_PREFIX_BYTES) })
+        // SAFETY: the room is in the ring, and includes the prefix.
+        self.has_known_room(FULL_PREFIX_BYTES, len).then(|| unsafe {
+            self.storage.lines(self.next.offset, longest_frame_bytes(len)).add(FULL_PREFIX_BYTES)
+        })
     }
 
     /// Publishes a frame whose body is the first `len` bytes of the reserved room.
@@ -122,61 +138,96 @@ impl<S: Storage> Producer<S> {
     #[inline]
     pub unsafe fn commit(&mut self, header: Header, len: usize) {
         // SAFETY: the caller's promise.
-        unsafe {
-            let frame = self.storage.lines(self.next.offset, LINE_BYTES);
-            self.publish(frame, header, FULL_PREFIX_BYTES, len);
-        }
+        unsafe { self.commit_in(Flow::Lone, header, len) };
+    }
+
+    /// As [`Producer::commit`], for a frame that may be one of a stream.
+    ///
+    /// # Safety
+    ///
+    /// As for that.
+    #[inline]
+    pub unsafe fn commit_in(&mut self, flow: Flow, header: Header, len: usize) {
+        // SAFETY: the caller's promise.
+        unsafe { self.publish(flow, header, FULL_PREFIX_BYTES, len, &[]) };
     }
 
     /// Publishes a marker, which the consumer finds with [`take_marker`](super::Consumer::take_marker).
     pub fn push_marker(&mut self) -> Result<(), PushError> {
         self.reserve(0)?;
         // SAFETY: a line was just reserved.
-        unsafe { self.advance(MARKER, LINE_BYTES) };
+        unsafe { self.advance(Flow::Lone, MARKER, LINE_BYTES, |_| {}) };
         Ok(())
     }
 
-    /// The next frame's lines. The line after them must be free too, for the next mark.
+    /// The line after the frame must be free too, for the next mark. `free_end` is never past the
+    /// end of the ring.
     #[inline]
-    fn known_room(&self, prefix: usize, len: usize) -> Option<NonNull<u8>> {
-        if len > self.geometry().max_body() {
-            return None;
-        }
-        let bytes = frame_bytes(prefix, len);
-        // SAFETY: `free_end` is never past the end of the ring.
-        (self.next.offset + bytes < self.free_end)
-            .then(|| unsafe { self.storage.lines(self.next.offset, bytes) })
+    fn has_known_room(&self, prefix: usize, len: usize) -> bool {
+        len <= self.geometry().max_body()
+            && self.next.offset + frame_bytes(prefix, len) < self.free_end
     }
 
+    /// Publishes a frame whose body is `len` bytes long, after copying `bytes` to that.
+    ///
     /// # Safety
     ///
-    /// `frame` is the known room for this prefix and length, and holds the body.
+    /// There is known room for this prefix and length, and `bytes` is no longer.
     #[inline(always)]
-    unsafe fn publish(&mut self, frame: NonNull<u8>, header: Header, prefix: usize, len: usize) {
-        let (Header([first, second, third]), mut mark) = (header, 2 * len as u32);
+    unsafe fn publish(
+        &mut self,
+        flow: Flow,
+        Header([first, second, third]): Header,
+        prefix: usize,
+        len: usize,
+        bytes: &[u8],
+    ) {
+        let is_full = prefix == FULL_PREFIX_BYTES;
+        let mark = 2 * len as u32 + if is_full { FULL } else { 0 };
         // SAFETY: the consumer has freed the lines, and reads only the mark until that changes.
         unsafe {
-            frame.add(4).cast().write(first as u32);
-            frame.add(8).cast().write(second);
-            if prefix == FULL_PREFIX_BYTES {
-                frame.add(16).cast().write((first >> 32) as u32);
-                frame.add(24).cast().write(third);
-                mark |= FULL;
-            }
-            self.advance(mark, frame_bytes(prefix, len));
+            self.advance(
+                flow,
+                mark,
+                frame_bytes(prefix, len),
+                #[inline(always)]
+                |frame| {
+                    copy_first_line_last(bytes, frame.add(prefix));
+                    frame.add(4).cast().write(first as u32);
+                    frame.add(8).cast().write(second);
+                    if is_full {
+                        frame.add(16).cast().write((first >> 32) as u32);
+                        frame.add(24).cast().write(third);
+                    }
+                },
+            );
         }
     }
 
+    /// Has `write` fill the next `bytes`, and stores their mark. All that it needs of the producer
+    /// is read before that, since the compiler would read it again after each store to the ring.
+    ///
     /// # Safety
     ///
     /// The next `bytes`, and the line after them, are free.
     #[inline(always)]
-    unsafe fn advance(&mut self, mark: u32, bytes: usize) {
-        let Cursor { offset, lap, .. } = self.next;
-        (self.next.offset, self.last_bytes) = (offset + bytes, bytes as u32);
+    unsafe fn advance(
+        &mut self,
+        flow: Flow,
+        mark: u32,
+        bytes: usize,
+        write: impl FnOnce(NonNull<u8>),
+    ) {
+        let (Cursor { offset, lap, .. }, storage) = (self.next, &self.storage);
+        let end = offset + bytes;
         // SAFETY: the caller's promise.
-        let (own, following) =
-            unsafe { (self.storage.mark(offset), self.storage.mark(offset + bytes)) };
+        let (frame, own, following) =
+            unsafe { (storage.lines(offset, bytes), storage.mark(offset), storage.mark(end)) };
+        if flow == Flow::Stream && end + STREAM_LEAD_BYTES + bytes <= self.free_end {
+            prefetch_stream(storage.start().wrapping_add(end), bytes);
+        }
+        (self.next.offset, self.last_bytes) = (end, bytes as u32);
+        write(frame);
         // A store each time would take that line from a consumer that is about to poll it.
         if following.load(Relaxed) ^ lap < NEXT_LAP {
             cold_path();
@@ -220,24 +271,6 @@ impl<S: Storage> Producer<S> {
             Ok(free) => Ok(free >= self.geometry().bytes() / 2),
             Err(PushError::Full | PushError::TooLong) => Ok(false),
             Err(PushError::Corrupt) => Err(Corrupt),
-        }
-    }
-
-    /// Starts to take from the consumer's cache the room that a stream of such frames will soon fill.
-    #[inline(always)]
-    pub fn prefetch_stream(&self) {
-        let (offset, bytes) = (self.next.offset, self.last_bytes as usize);
-        if offset + STREAM_LEAD_BYTES + bytes > self.free_end {
-            return;
-        }
-        let next = self.storage.start().wrapping_add(offset);
-        reclaim_near_lines(next);
-        prefetch_for_write_at::<STREAM_LEAD_BYTES>(next);
-        let (mut line, end) =
-            (next.wrapping_add(LINE_BYTES), next.wrapping_add(bytes.min(2 * PREFETCH_BYTES)));
-        while bytes > LINE_BYTES && line < end {
-            prefetch_for_write_at::<STREAM_LEAD_BYTES>(line);
-            line = line.wrapping_add(LINE_BYTES);
         }
     }
 
@@ -285,6 +318,22 @@ impl<S: Storage> Producer<S> {
     }
 }
 
+/// Starts to take from the consumer's cache the room that frames of `bytes` will soon fill, from
+/// `next` on. Long frames gain nothing by it.
+#[inline(always)]
+fn prefetch_stream(next: *const u8, bytes: usize) {
+    if bytes > 2 * PREFETCH_BYTES {
+        return;
+    }
+    reclaim_near_lines(next);
+    prefetch_for_write_at::<STREAM_LEAD_BYTES>(next);
+    let mut offset = LINE_BYTES;
+    while offset < bytes {
+        prefetch_for_write_at::<STREAM_LEAD_BYTES>(next.wrapping_add(offset));
+        offset += LINE_BYTES;
+    }
+}
+
 /// Copies a body so that the stores to the frame's first line come together, just before its mark.
 /// The consumer polls that line, and would take it back in between.
 ///
@@ -300,7 +349,7 @@ unsafe fn copy_first_line_last(body: &[u8], to: NonNull<u8>) {
         if len <= SHORT_COPY_BYTES {
             return copy_bytes(from, to, len);
         }
-        ptr::copy_nonoverlapping(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
+        copy_in_pieces(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
         ptr::copy_nonoverlapping(from, to, FIRST_BYTES);
     }
 }
