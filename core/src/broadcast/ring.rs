@@ -2,8 +2,8 @@
 //!
 //! A position counts bytes since the stream began, and never wraps. A record starts on a cache line
 //! with three little-endian words: its mark, which is its sequence number, its length, and its tag.
-//! The payload follows. The writer stores the mark last, and before that it zeroes the word where
-//! the next mark will be, so old payload never passes for a record.
+//! The payload follows. The writer stores the mark last. Before that it looks at the word where
+//! the next mark will be, and zeroes it if old payload there would pass for that record.
 
 #![allow(unsafe_code)]
 
@@ -236,19 +236,23 @@ impl<W: Word> Ring<W> {
         Header { sequence, len, tag }
     }
 
-    /// Makes the record at `position`, which ends at `end`, visible.
+    /// Makes the record at `position` visible. It is followed by `next`.
     #[inline(always)]
-    pub(super) fn write_header(&self, position: u64, end: u64, header: Header) {
+    pub(super) fn write_header(&self, position: u64, next: Place, header: Header) {
         let [mark, len, tag] = self.header_words(position);
-        self.clear_mark(end);
+        self.clear_mark(next);
         len.store(header.len.to_le(), Relaxed);
         tag.store(header.tag.to_le(), Relaxed);
         mark.store(header.sequence.to_le(), Release);
     }
 
+    /// A store each time would take the line from the readers that are about to poll it.
     #[inline(always)]
-    pub(super) fn clear_mark(&self, position: u64) {
-        self.header_words(position)[0].store(0, Relaxed);
+    pub(super) fn clear_mark(&self, place: Place) {
+        let mark = &self.header_words(place.position)[0];
+        if mark.load(Relaxed) == place.sequence.to_le() {
+            mark.store(0, Relaxed);
+        }
     }
 
     /// The position of the oldest record.

@@ -13,7 +13,7 @@ use super::ring::{
     record_bytes,
 };
 use super::word::Word;
-use crate::memory::{copy_words, prefetch_for_write, reclaim_near_lines};
+use crate::memory::{copy_words, prefetch_for_write};
 use crate::types::Error;
 
 /// The payload that shares a line with the mark.
@@ -97,7 +97,7 @@ impl<W: Word> Writer<W> {
 
         if start != position {
             let header = Header { sequence: self.head.sequence, len: PADDING, tag: 0 };
-            ring.write_header(position, start, header);
+            ring.write_header(position, Place { position: start, ..self.head }, header);
         }
         (self.head.position, self.limit) = (start, limit);
         Ok(())
@@ -121,7 +121,6 @@ impl<W: Word> Writer<W> {
     fn append_message(&mut self, tag: u64, len: usize) -> u64 {
         let (sequence, bytes) = (self.head.sequence, record_bytes(len as u64));
         self.append(Header { sequence, len: len as u64, tag }, bytes, sequence + 1);
-        reclaim_near_lines(self.ring.pointer(self.head.position).as_ptr().cast());
         // The next record is likely as long as this one.
         let ahead = self.head.position + PREFETCH_BYTES;
         prefetch_for_write(self.ring.pointer(ahead).as_ptr());
@@ -143,9 +142,9 @@ impl<W: Word> Writer<W> {
     #[inline(always)]
     fn append(&mut self, header: Header, bytes: u64, next_sequence: u64) {
         let (ring, position) = (self.ring.alias(), self.head.position);
-        ring.write_header(position, position + bytes, header);
-        ring.control().newest.0.store(position, Release);
         self.head = Place { position: position + bytes, sequence: next_sequence };
+        ring.write_header(position, self.head, header);
+        ring.control().newest.0.store(position, Release);
     }
 
     /// Tells the readers that no more will come. The caller must not make room again.
@@ -170,10 +169,8 @@ impl Writer {
         // SAFETY: there is room, and no reader relies on those bytes before the commit.
         unsafe {
             if let Some(rest) = data.len().checked_sub(FIRST_LINE_BYTES) {
-                // Stores become visible in order, so the misses of the last two start now.
-                let end = self.head.position + record_bytes(data.len() as u64);
+                // Stores become visible in order, so the miss of the last ones starts now.
                 prefetch_for_write(to);
-                prefetch_for_write(self.ring.pointer(end).as_ptr());
                 // Readers poll the first line, so it is written last.
                 from.add(FIRST_LINE_BYTES).copy_to_nonoverlapping(to.add(FIRST_LINE_BYTES), rest);
                 copy_words(from, to, FIRST_LINE_BYTES);
@@ -211,9 +208,9 @@ impl Writer {
         let end = unsafe { self.history().copy_to(fresh, copied) };
         if end != self.head.position {
             let header = Header { sequence: self.head.sequence, len: PADDING, tag: 0 };
-            fresh.write_header(end, self.head.position, header);
+            fresh.write_header(end, self.head, header);
         }
-        fresh.clear_mark(self.head.position);
+        fresh.clear_mark(self.head);
         let (from, to) = (self.ring.control(), fresh.control());
         let words = [(&from.tail, &to.tail), (&from.newest.0, &to.newest.0)];
         for (from, to) in words.into_iter().chain(from.checkpoints.iter().zip(&to.checkpoints)) {
