@@ -142,16 +142,6 @@ pub(crate) fn prefetch_for_write_at<const OFFSET: usize>(_start: *const u8) {
     }
 }
 
-/// Takes back the lines that follow `next` in a ring. A reader that has caught up reads past the last
-/// record, by its processor's own prefetching. Without this, each record of a stream then has a miss.
-#[inline(always)]
-pub(crate) fn reclaim_near_lines(next: *const u8) {
-    prefetch_for_write_at::<{ 2 * LINE_BYTES }>(next);
-    prefetch_for_write_at::<{ 4 * LINE_BYTES }>(next);
-    prefetch_for_write_at::<{ 7 * LINE_BYTES }>(next);
-    prefetch_for_write_at::<{ 9 * LINE_BYTES }>(next);
-}
-
 /// Starts to fetch a line, ahead of a load from it.
 #[inline]
 pub(crate) fn prefetch_for_read<T>(_line: *const T) {

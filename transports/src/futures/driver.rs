@@ -21,6 +21,8 @@ pub struct Driver {
     spin_time: Duration,
     idle_since: Option<Instant>,
     is_finishing: bool,
+    /// At the last turn, a task that had been woken before had not run yet.
+    pub(super) is_task_late: bool,
 }
 
 /// What a reactor does after [`Driver::turn`].
@@ -36,7 +38,8 @@ pub enum Turn {
 
 impl Driver {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, spin_time: Duration::from_micros(50), idle_since: None, is_finishing: false }
+        let spin_time = Duration::from_micros(50);
+        Self { shared, spin_time, idle_since: None, is_finishing: false, is_task_late: false }
     }
 
     /// How long the driver goes on spinning after work, before it sleeps. Other tasks run every few
@@ -80,6 +83,7 @@ impl Driver {
                 tables.close_all(worker, LINGER);
             }
             let (passes, was_called) = pace.begin_turn(tables, !self.spin_time.is_zero());
+            self.is_task_late = pace.is_task_late();
             let has_worked = spin(worker, tables, passes, |_| false);
             tables.peers.release_ended(worker);
             if self.is_finishing && !tables.peers.is_closing() {

@@ -15,12 +15,12 @@ const NO_DRIVER: Error = Error::Unavailable("the worker has ended, since its dri
 /// The most idle passes between two chances for other tasks: enough for a round trip on one host.
 const SLICE_PASSES: u32 = 128;
 /// How long futures may be ready in a row before one yields, so that a busy task starves no other.
-/// Yielding can cost an executor's main task 10 µs.
+/// Yielding can cost an executor's main task several microseconds.
 const READY_TIME: Duration = Duration::from_micros(250);
 /// The ready futures between two looks at the clock.
 const READY_PER_CHECK: u32 = 64;
 /// How many turns the driver keeps short for a task that is woken and has not run. An executor may
-/// look at its main task only now and then; tokio does so after 61 others.
+/// look at its main task only now and then.
 const SHORT_TURNS: u32 = 64;
 
 pub(super) struct Shared {
@@ -62,6 +62,11 @@ impl Pace {
         let passes = if spins && self.short_turns == 0 { SLICE_PASSES } else { 1 };
         self.short_turns = self.short_turns.saturating_sub(1);
         (passes, std::mem::take(&mut self.was_called))
+    }
+
+    /// Whether a task that was woken has yet to run.
+    pub fn is_task_late(&self) -> bool {
+        self.short_turns != 0
     }
 
     pub fn expect_task(&mut self) {

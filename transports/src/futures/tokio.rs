@@ -1,12 +1,14 @@
 //! The driver in tokio's reactor.
 
 use std::future::poll_fn;
+use std::pin::pin;
 use std::task::{Poll, ready};
 use std::time::Duration;
 
 use spinwire_linux::wait_readable;
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
+use tokio::task::yield_now;
 
 use super::{Driver, Turn};
 use crate::Error;
@@ -30,6 +32,9 @@ impl Driver {
         Ok(poll_fn(move |task| {
             match self.turn(task.waker()) {
                 Turn::Finished => return Poll::Ready(()),
+                // While a spawned task is ready, tokio polls its main future only after 61 others.
+                // This way of yielding goes behind that future too, but costs a system call.
+                Turn::Again if self.is_task_late => return pin!(yield_now()).poll(task),
                 Turn::Again => {}
                 // The reactor reports edges, so readiness is cleared only once it is really gone.
                 Turn::Sleep => loop {

@@ -12,7 +12,7 @@ use super::{
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
 use crate::memory::{
     SHORT_COPY_BYTES, copy_bytes, copy_in_pieces, prefetch_for_read, prefetch_for_write,
-    prefetch_for_write_at, reclaim_near_lines,
+    prefetch_for_write_at,
 };
 use crate::types::Header;
 
@@ -325,7 +325,12 @@ fn prefetch_stream(next: *const u8, bytes: usize) {
     if bytes > 2 * PREFETCH_BYTES {
         return;
     }
-    reclaim_near_lines(next);
+    // A consumer that has caught up reads past the last frame, by its processor's own prefetching.
+    // Unless those lines are taken back, each frame then has a miss.
+    prefetch_for_write_at::<{ 2 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 4 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 7 * LINE_BYTES }>(next);
+    prefetch_for_write_at::<{ 9 * LINE_BYTES }>(next);
     prefetch_for_write_at::<STREAM_LEAD_BYTES>(next);
     let mut offset = LINE_BYTES;
     while offset < bytes {
