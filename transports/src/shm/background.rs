@@ -7,6 +7,7 @@ use spinwire_linux::{GradualMapping, GradualRelease, monotonic_ns};
 
 use super::Shm;
 use super::connection::Setup;
+use super::peer::Peer;
 
 /// A pass starts no further step after this long.
 const SLICE_NS: u64 = 10_000;
@@ -19,6 +20,8 @@ pub(super) enum Job {
     /// Large rings for a link that is up.
     MapLargeRings(LinkId, GradualMapping),
     Unmap(GradualRelease),
+    /// Closes the descriptors of a peer that has gone, and so waits for nothing.
+    Close(Box<Peer>),
 }
 
 /// Jobs are done in order, so memory that a link has left is freed before the next link maps its
@@ -64,13 +67,13 @@ impl Shm {
         let belongs_to_link = |job: &Job| match job {
             Job::Setup(setup) => setup.link == id,
             Job::MapLargeRings(link, _) => *link == id,
-            Job::Unmap(_) => false,
+            Job::Unmap(_) | Job::Close(_) => false,
         };
         let index = self.background.jobs.iter().position(belongs_to_link);
         match index.and_then(|index| self.background.jobs.remove(index)) {
             Some(Job::Setup(setup)) => self.abandon_setup(*setup),
             Some(Job::MapLargeRings(_, memory)) => self.discard(memory, false),
-            Some(Job::Unmap(_)) | None => {}
+            Some(Job::Unmap(_) | Job::Close(_)) | None => {}
         }
     }
 
@@ -123,6 +126,10 @@ impl Shm {
                 }
             },
             Job::Unmap(mut release) => (!release.step()).then_some(Job::Unmap(release)),
+            Job::Close(peer) => {
+                drop(peer);
+                None
+            }
         }
     }
 }

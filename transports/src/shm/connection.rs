@@ -1,5 +1,6 @@
 //! How links begin and end.
 
+use std::mem;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use log::Level;
@@ -234,18 +235,21 @@ impl Shm {
             }
         }
         self.budget.release(id);
-        let Some(Link { pair, large, peer, .. }) = self.links.remove(id) else { return true };
+        let Some(Link { pair, large, mut peer, .. }) = self.links.remove(id) else { return true };
         if !peer.is_gone {
             peer.unwatch(&self.epoll);
         }
         // Release and Acquire: the side that frees the memory does so after the other's last read.
         pair.own().is_closing.store(0, Release);
         let is_last = peer.is_gone && pair.theirs().is_closing.load(Acquire) == 0;
-        let (rings, doorbell) = pair.into_mappings();
+        let ((rings, doorbell), imported) = (pair.into_mappings(), mem::take(&mut peer.imported));
+        if peer.is_gone {
+            self.start_job(Job::Close(peer));
+        }
         for mapping in [rings].into_iter().chain(large.map(|it| it.into_mapping())) {
             self.start_job(Job::Unmap(GradualRelease::new(mapping, is_last)));
         }
-        for mapping in peer.imported.into_mappings().chain([doorbell]) {
+        for mapping in imported.into_mappings().chain([doorbell]) {
             self.start_job(Job::Unmap(GradualRelease::new(mapping, false)));
         }
         true

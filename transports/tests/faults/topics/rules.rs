@@ -16,6 +16,7 @@ tests!([shm udp]
     subscriber_may_come_first,
     filter_passes_over_other_tags_without_a_gap,
     every_length_up_to_the_limit_arrives_and_a_longer_one_is_refused,
+    old_payload_never_passes_for_the_next_message,
     claim_publishes_only_when_it_is_committed,
     publisher_sees_each_subscriber_with_its_lag_and_losses,
     publisher_refuses_by_its_rules_and_says_why,
@@ -137,6 +138,19 @@ fn every_length_up_to_the_limit_arrives_and_a_longer_one_is_refused(kind: Transp
     }
     assert_eq!(rig.publisher.publish(0, &vec![0; limit + 1]), Err(Error::TooLong { limit }));
     assert_eq!(rig.publisher.claim(usize::MAX).err(), Some(Error::TooLong { limit }));
+}
+
+fn old_payload_never_passes_for_the_next_message(kind: TransportKind) {
+    let mut rig = Rig::new(kind);
+    let mut reader = rig.join(Mode::Reliable);
+    for _ in 0..20 {
+        // Every line after the next message now begins with the number of the one after that.
+        let mut claim = rig.publisher.claim(rig.publisher.max_message_bytes()).unwrap();
+        claim.as_chunks_mut().0.fill((rig.published + 2).to_le_bytes());
+        rig.publish(1);
+        rig.catch_up(&mut reader);
+        assert_eq!(reader.poll(1), 0);
+    }
 }
 
 fn claim_publishes_only_when_it_is_committed(kind: TransportKind) {
