@@ -111,7 +111,7 @@ pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
 ///
 /// # Safety
 ///
-/// As for [`copy_bytes`].
+/// As for [`ptr::copy_nonoverlapping`].
 #[inline(never)]
 pub unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
     let mut at = 0;
