@@ -1,11 +1,9 @@
 //! Active messages: sends, and what a handler can do with one.
 
-use crate::{
-    progress::Context,
-    transport::Transport,
-    types::{
-        Active, Buffer, Endpoint, Error, Message, Posted, Refused, Resource, SendOptions, Stored,
-    },
+use crate::progress::Context;
+use crate::transport::Transport;
+use crate::types::{
+    Active, Buffer, Endpoint, Error, Message, Posted, Refused, Resource, SendOptions, Stored,
 };
 
 impl<T: Transport> Context<T> {

@@ -2,13 +2,11 @@
 
 use core::time::Duration;
 
-use crate::{
-    progress::Context,
-    protocol::close::{CANNOT_DRAIN, status_after_end},
-    state::endpoint::State,
-    transport::Transport,
-    types::{Address, Buffer, Completion, Connect, Endpoint, Error, Listener, Posted},
-};
+use crate::progress::Context;
+use crate::protocol::close::{CANNOT_DRAIN, status_after_end};
+use crate::state::State;
+use crate::transport::Transport;
+use crate::types::{Address, Buffer, Completion, Connect, Endpoint, Error, Listener, Posted};
 
 impl<T: Transport> Context<T> {
     /// What a peer needs to connect to this worker. Whoever has it may connect.

@@ -1,10 +1,8 @@
 //! Flush, confirmation and fence.
 
-use crate::{
-    progress::Context,
-    transport::Transport,
-    types::{Endpoint, Error, Posted},
-};
+use crate::progress::Context;
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error, Posted};
 
 impl<T: Transport> Context<T> {
     /// Completes when this endpoint's earlier puts and atomics are visible to everyone, and its

@@ -2,12 +2,10 @@
 
 use core::fmt;
 
-use crate::{
-    progress::Context,
-    state::endpoint::EndpointEntry,
-    transport::Transport,
-    types::{Endpoint, EndpointInfo, Error, Limits, Stats},
-};
+use crate::progress::Context;
+use crate::state::EndpointEntry;
+use crate::transport::Transport;
+use crate::types::{Endpoint, EndpointInfo, Error, Limits, Stats};
 
 impl<T: Transport> Context<T> {
     /// Whether this is a forked child's copy of the worker, which it may only drop.

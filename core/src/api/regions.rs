@@ -2,11 +2,11 @@
 
 use core::{num::NonZeroUsize, ptr::NonNull};
 
-use crate::{
-    progress::Context,
-    protocol::rma::target::apply_atomic,
-    transport::Transport,
-    types::{Access, Atomic, Buffer, Error, Key, Posted, Refused, Region, RemoteAddress, Word},
+use crate::progress::Context;
+use crate::protocol::rma::target::apply_atomic;
+use crate::transport::Transport;
+use crate::types::{
+    Access, Atomic, Buffer, Error, Key, Posted, Refused, Region, RemoteAddress, Word,
 };
 
 impl<T: Transport> Context<T> {

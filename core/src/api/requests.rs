@@ -1,11 +1,9 @@
 //! What a program can do with a request.
 
-use crate::{
-    progress::Context,
-    state::requests::Delivery,
-    transport::Transport,
-    types::{Completion, Endpoint, Envelope, Error, Handle, Posted, Request},
-};
+use crate::progress::Context;
+use crate::state::Delivery;
+use crate::transport::Transport;
+use crate::types::{Completion, Endpoint, Envelope, Error, Handle, Posted, Request};
 
 impl<T: Transport> Context<T> {
     /// Takes a request's completion if it has one, so that no handler sees it. Makes no progress.

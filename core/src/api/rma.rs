@@ -1,12 +1,12 @@
 //! Puts, gets and atomics on a peer's regions.
 
-use crate::{
-    progress::Context,
-    protocol::rma::{Kind, Operation},
-    state::{data::Data, requests::Delivery},
-    transport::Transport,
-    types::{Access, Active, Atomic, Buffer, Completion, Endpoint, Error, Handle, Key, Posted},
-    types::{Refused, RemoteAddress, Word},
+use crate::progress::Context;
+use crate::protocol::rma::{Kind, Operation};
+use crate::state::{Data, Delivery};
+use crate::transport::Transport;
+use crate::types::{
+    Access, Active, Atomic, Buffer, Completion, Endpoint, Error, Handle, Key, Posted, Refused,
+    RemoteAddress, Word,
 };
 
 /// Where a remote operation goes, as the program names it.

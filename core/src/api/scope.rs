@@ -11,17 +11,13 @@ use core::{fmt, marker::PhantomData, time::Duration};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::{rma::RmaTarget, worker::Worker};
-use crate::{
-    progress::{Context, Handler, Hold},
-    protocol::rma::Kind,
-    state::{
-        RequestId,
-        data::Data,
-        requests::{Delivery, Stage},
-    },
-    transport::Transport,
-    types::{Active, Completion, Endpoint, Error, Handle, Key, Match, MessageHeader, Pack},
-    types::{SendOptions, Stored, Tag, Unpack},
+use crate::progress::{Context, Handler, Hold};
+use crate::protocol::rma::Kind;
+use crate::state::{Data, Delivery, RequestId, Stage};
+use crate::transport::Transport;
+use crate::types::{
+    Active, Completion, Endpoint, Error, Handle, Key, Match, MessageHeader, Pack, SendOptions,
+    Stored, Tag, Unpack,
 };
 
 /// Borrowed data to send: a slice or array of plain data, or a [`Pack`].

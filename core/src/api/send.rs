@@ -2,13 +2,11 @@
 
 use core::hint::cold_path;
 
-use crate::{
-    progress::Context,
-    state::{data::Data, requests::Delivery},
-    transport::Transport,
-    types::{
-        Buffer, Completion, Endpoint, Handle, MessageHeader, Posted, Refused, Request, SendOptions,
-    },
+use crate::progress::Context;
+use crate::state::{Data, Delivery};
+use crate::transport::Transport;
+use crate::types::{
+    Buffer, Completion, Endpoint, Handle, MessageHeader, Posted, Refused, Request, SendOptions,
 };
 
 /// A send that was accepted. It is smaller than [`Posted`].

@@ -1,11 +1,9 @@
 //! Messages that the program has kept or claimed.
 
-use crate::{
-    progress::Context,
-    state::{data::Data, requests::Delivery},
-    transport::Transport,
-    types::{Buffer, Error, Handle, Posted, Refused, Stored},
-};
+use crate::progress::Context;
+use crate::state::{Data, Delivery};
+use crate::transport::Transport;
+use crate::types::{Buffer, Error, Handle, Posted, Refused, Stored};
 
 impl<T: Transport> Context<T> {
     /// Receives a kept or claimed message into `buffer`, which ends its handle.

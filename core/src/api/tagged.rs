@@ -1,12 +1,11 @@
 //! Tagged messages: sends, receives and probes.
 
-use crate::{
-    progress::Context,
-    protocol::tag,
-    state::{data::Data, requests::Delivery},
-    transport::Transport,
-    types::{Buffer, Endpoint, Envelope, Error, Handle, Header, Match, Posted, Refused, Request},
-    types::{Stored, Tag},
+use crate::progress::Context;
+use crate::protocol::tag;
+use crate::state::{Data, Delivery};
+use crate::transport::Transport;
+use crate::types::{
+    Buffer, Endpoint, Envelope, Error, Handle, Header, Match, Posted, Refused, Request, Stored, Tag,
 };
 
 /// The header and the `more` hint of an immediate send.

@@ -1,16 +1,12 @@
 //! The worker: a context, and the calls that make progress.
 
-use core::{
-    ops::{Deref, DerefMut},
-    time::Duration,
-};
+use core::ops::{Deref, DerefMut};
+use core::time::Duration;
 
-use crate::{
-    progress::{self, Context, Handler},
-    state::requests::Delivery,
-    transport::Transport,
-    types::{Completion, Config, Error, Host, Limits, Memory, Posted, Request},
-};
+use crate::progress::{self, Context, Handler};
+use crate::state::Delivery;
+use crate::transport::Transport;
+use crate::types::{Completion, Config, Error, Host, Limits, Memory, Posted, Request};
 
 impl Limits {
     /// The memory that a worker with these limits must be handed. It has no meaning for limits

@@ -3,10 +3,8 @@
 #![allow(unsafe_code)]
 
 use super::HEAD_BYTES;
-use crate::{
-    Error,
-    transport::{LinkId, Refusal, Routes, Target},
-};
+use crate::Error;
+use crate::transport::{LinkId, Refusal, Routes, Target};
 
 /// Moves single datagrams, with no promise that they arrive, or in what order.
 ///

@@ -2,14 +2,13 @@
 
 use zerocopy::IntoBytes;
 
-use super::{
-    Carrier, Config, Storage,
-    receiver::Receiver,
-    send_pool::SendPool,
-    sender::Sender,
-    wire::{ConnectionId, DatagramHeader, FRAME_BYTES, HEAD_BYTES, Kind, Parameters},
-};
-use crate::{Error, transport::Refusal};
+use super::receiver::Receiver;
+use super::send_pool::SendPool;
+use super::sender::Sender;
+use super::wire::{ConnectionId, DatagramHeader, FRAME_BYTES, HEAD_BYTES, Kind, Parameters};
+use super::{Carrier, Config, Storage};
+use crate::Error;
+use crate::transport::Refusal;
 
 const BLACK_HOLE: Error =
     Error::Unavailable("the peer answers, but the path drops long datagrams (check its MTU)");

@@ -2,17 +2,13 @@
 
 use core::ptr::NonNull;
 
-use super::{
-    HEAD_BYTES, Received, Storage,
-    connection::State,
-    links::{ConnectRequest, Delivery, Links},
-    receiver::Outcome,
-    wire::{self, ConnectionId, DatagramHeader, Kind, SelectiveAck},
-};
-use crate::{
-    Error,
-    transport::{Arrival, LinkId},
-};
+use super::connection::State;
+use super::links::{ConnectRequest, Delivery, Links};
+use super::receiver::Outcome;
+use super::wire::{self, ConnectionId, DatagramHeader, Kind, SelectiveAck};
+use super::{HEAD_BYTES, Received, Storage};
+use crate::Error;
+use crate::transport::{Arrival, LinkId};
 
 impl<Peer: Copy, S: Storage> Links<Peer, S> {
     /// Takes in what the carrier has received, and perhaps retains. Returns a reset to send, if the

@@ -2,20 +2,16 @@
 
 use arrayvec::ArrayVec;
 
-use super::{
-    Carrier, Config, Counters, Storage,
-    connection::{Connection, State},
-    pool::Pool,
-    receiver::Incoming,
-    schedule::Queue,
-    send_pool::SendPool,
-    wire::{ConnectionId, DatagramHeader, Kind, MIN_DATAGRAM_BYTES, Parameters},
-};
-use crate::{
-    Error,
-    memory::TimerTree,
-    transport::{LinkEvent, LinkId},
-};
+use super::connection::{Connection, State};
+use super::pool::Pool;
+use super::receiver::Incoming;
+use super::schedule::Queue;
+use super::send_pool::SendPool;
+use super::wire::{ConnectionId, DatagramHeader, Kind, MIN_DATAGRAM_BYTES, Parameters};
+use super::{Carrier, Config, Counters, Storage};
+use crate::Error;
+use crate::memory::TimerTree;
+use crate::transport::{LinkEvent, LinkId};
 
 /// The most timers that fire, and the most links that send, in one go.
 const LINKS_AT_ONCE: usize = 64;

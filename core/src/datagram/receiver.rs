@@ -2,13 +2,11 @@
 
 use arrayvec::ArrayVec;
 
-use super::{
-    Storage,
-    pool::{List, Pool, Slot},
-    wire::{
-        Ack, BASE_WINDOW, FIRST_SEQUENCE, FIRST_TRANSMISSION, Fallback, Fragment, MAX_WINDOW,
-        Parameters,
-    },
+use super::Storage;
+use super::pool::{List, Pool, Slot};
+use super::wire::{
+    Ack, BASE_WINDOW, FIRST_SEQUENCE, FIRST_TRANSMISSION, Fallback, Fragment, MAX_WINDOW,
+    Parameters,
 };
 
 /// How long a lone packet's acknowledgement waits for a reply to carry it.

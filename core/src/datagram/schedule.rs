@@ -1,7 +1,8 @@
 //! Which links need attention.
 
 use super::Storage;
-use crate::{Error, transport::LinkId};
+use crate::Error;
+use crate::transport::LinkId;
 
 /// A FIFO in which a link stands at most once.
 pub(super) struct Queue<S: Storage> {

@@ -4,12 +4,10 @@
 //! link therefore has one buffer to itself, and the shared ones are given out in three tiers.
 //! Links that compete for them get about the same number, however soon their peers answer.
 
-use super::{
-    Storage,
-    pool::{List, Pool, Slot},
-    sender::Outgoing,
-    wire::HEAD_BYTES,
-};
+use super::Storage;
+use super::pool::{List, Pool, Slot};
+use super::sender::Outgoing;
+use super::wire::HEAD_BYTES;
 use crate::Error;
 
 pub(super) struct SendPool<S: Storage> {

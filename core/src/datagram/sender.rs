@@ -6,18 +6,16 @@
 
 use arrayvec::ArrayVec;
 
-use super::{
-    Carrier, MAX_BURST, Storage,
-    black_hole::BlackHoleDetector,
-    congestion::Congestion,
-    connection::Output,
-    pool::{List, Slot},
-    send_pool::SendPool,
-    wire::{
-        BASE_WINDOW, FIRST_SEQUENCE, FIRST_TRANSMISSION, Fallback, Fragment, HEAD_BYTES, Kind,
-        Parameters, SelectiveAck,
-    },
+use super::black_hole::BlackHoleDetector;
+use super::congestion::Congestion;
+use super::connection::Output;
+use super::pool::{List, Slot};
+use super::send_pool::SendPool;
+use super::wire::{
+    BASE_WINDOW, FIRST_SEQUENCE, FIRST_TRANSMISSION, Fallback, Fragment, HEAD_BYTES, Kind,
+    Parameters, SelectiveAck,
 };
+use super::{Carrier, MAX_BURST, Storage};
 use crate::transport::Refusal;
 
 /// How many transmissions may overtake a packet before it counts as lost.

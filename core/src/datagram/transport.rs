@@ -4,19 +4,15 @@
 
 use core::{ops::DerefMut, ptr::NonNull};
 
-use super::{
-    Carrier, Config, Counters, Entrance, Route,
-    connection::State,
-    links::{ConnectRequest, Links},
-    pool::Slot,
-    wire::{self, DatagramHeader, FRAME_BYTES, Kind, MIN_BODY},
-};
-use crate::{
-    Error,
-    transport::{
-        Arrival, Greeting, Header, LinkEvent, LinkId, PeerOrigin, Properties, Refusal, Routes,
-        Target, Transport,
-    },
+use super::connection::State;
+use super::links::{ConnectRequest, Links};
+use super::pool::Slot;
+use super::wire::{self, DatagramHeader, FRAME_BYTES, Kind, MIN_BODY};
+use super::{Carrier, Config, Counters, Entrance, Route};
+use crate::Error;
+use crate::transport::{
+    Arrival, Greeting, Header, LinkEvent, LinkId, PeerOrigin, Properties, Refusal, Routes, Target,
+    Transport,
 };
 
 /// The most datagrams that one pass takes from the carrier.

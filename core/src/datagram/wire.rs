@@ -3,10 +3,8 @@
 //! The handshake agrees on one extension, which brings a window of [`MAX_WINDOW`] packets, a longer
 //! selective acknowledgement as the payload of [`Kind::Ack`], and the [`Fallback`] sizes.
 
-use zerocopy::{
-    FromBytes, Immutable, IntoBytes,
-    little_endian::{U16, U32, U64},
-};
+use zerocopy::little_endian::{U16, U32, U64};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::transport::{Header, LinkId};
 

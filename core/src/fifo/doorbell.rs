@@ -8,8 +8,7 @@
 use core::array;
 use core::sync::atomic::Ordering::{AcqRel, Relaxed, Release, SeqCst};
 
-use super::atomics::CachePadded;
-use super::{Atomics, Native, Shared};
+use super::{Atomics, Native, Shared, atomics::CachePadded};
 
 /// A consumer's rings are divided into this many groups, which with the summary fill one line.
 pub const DOORBELL_GROUPS: usize = 60;

@@ -8,8 +8,7 @@ use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::atomics::CachePadded;
-use super::{Atomics, Native, Shared};
+use super::{Atomics, Native, Shared, atomics::CachePadded};
 use crate::Error;
 
 // An entry's turn is a multiple of the capacity, which names the lap, plus one of these. Whoever

@@ -1,19 +1,13 @@
 //! The end of a request: by its last reference, by cancellation, or with its endpoint.
 
 use super::Context;
-use crate::{
-    memory::NONE,
-    protocol::{RequestState, rma::Initiator},
-    state::{
-        RegionId, RequestId,
-        data::Data,
-        endpoint::PendingControl,
-        requests::{Delivery, RequestList, SendQueue, Stage},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Endpoint, Error, Handle, LinkId, Revocation},
+use crate::memory::NONE;
+use crate::protocol::{RequestState, rma::Initiator};
+use crate::state::{
+    Data, Delivery, PendingControl, RegionId, RequestId, RequestList, SendQueue, Senders, Stage,
 };
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error, Handle, LinkId, Revocation};
 
 impl<T: Transport> Context<T> {
     /// Drops a reference to a request, and with the last one ends it.

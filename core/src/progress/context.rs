@@ -1,21 +1,16 @@
 //! A worker's parts.
 
-use crate::{
-    matching::Receives,
-    memory::{Arena, Table, footprint},
-    protocol::{
-        EndpointProtocols, RequestState, active::ActiveMessages, connection::Connection,
-        lanes::Lanes, rma::Exports,
-    },
-    state::{
-        EndpointId, clock::Clock, counters::Counters, endpoints::Endpoints,
-        environment::Environment, links::Links, listeners::Listeners, regions::Regions,
-        requests::Requests, sampling::Sampling, send_queues::SendQueues, store::Store,
-        timers::Timers, turns::Senders,
-    },
-    transport::Transport,
-    types::{Config, Error, Host, Limits, Memory, MemoryLimit},
+use crate::matching::Receives;
+use crate::memory::{Arena, Table, footprint};
+use crate::protocol::{
+    Connection, EndpointProtocols, RequestState, active::ActiveMessages, lanes::Lanes, rma::Exports,
 };
+use crate::state::{
+    Clock, Counters, EndpointId, Endpoints, Environment, Links, Listeners, Regions, Requests,
+    Sampling, SendQueues, Senders, Store, Timers,
+};
+use crate::transport::Transport;
+use crate::types::{Config, Error, Host, Limits, Memory, MemoryLimit};
 
 /// Everything that a worker can do except make progress.
 ///

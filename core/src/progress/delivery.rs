@@ -6,17 +6,14 @@ use core::mem::{self, ManuallyDrop};
 use zerocopy::IntoBytes;
 
 use super::{Context, Handler};
-use crate::{
-    protocol::active::Origin,
-    state::{
-        EndpointId, RecordId,
-        endpoint::{PendingEvents, State},
-    },
-    transport::Transport,
-    types::{ConnectRequest, Endpoint, Error, Event, EventKind, LinkId, Message, MessageHeader},
-    types::{Stored, Verdict},
-    wire::Credit,
+use crate::protocol::active::Origin;
+use crate::state::{EndpointId, PendingEvents, RecordId, State};
+use crate::transport::Transport;
+use crate::types::{
+    ConnectRequest, Endpoint, Error, Event, EventKind, LinkId, Message, MessageHeader, Stored,
+    Verdict,
 };
+use crate::wire::Credit;
 
 /// The most completions in one go.
 pub(super) const MAX_COMPLETIONS: usize = 64;

@@ -5,23 +5,14 @@
 use core::time::Duration;
 
 use super::Context;
-use crate::{
-    protocol::{
-        RequestState,
-        close::{CANNOT_DRAIN, Close, DrainStep},
-        flush::Flush,
-    },
-    state::{
-        EndpointId,
-        clock::nanoseconds,
-        data::Data,
-        endpoint::PendingControl,
-        requests::{Delivery, RequestList},
-        timers::{EndpointTask, Task},
-    },
-    transport::Transport,
-    types::{Endpoint, Error, Handle},
+use crate::protocol::RequestState;
+use crate::protocol::close::{CANNOT_DRAIN, Close, DrainStep};
+use crate::protocol::flush::Flush;
+use crate::state::{
+    Data, Delivery, EndpointId, EndpointTask, PendingControl, RequestList, Task, nanoseconds,
 };
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error, Handle};
 
 const POLL_NS: u64 = 1_000_000;
 

@@ -5,29 +5,18 @@
 use core::{ptr::NonNull, slice};
 
 use super::{Context, Handler, delivery::MAX_COMPLETIONS};
-use crate::{
-    protocol::{
-        RequestState,
-        admission::{Announcement, DataPath},
-        credit,
-        lanes::FIRST,
-        rendezvous,
-        reply::{self, Filling},
-        rma::target,
-        send::Send,
-        tag,
-    },
-    state::{
-        EndpointId, RequestId,
-        links::Role,
-        requests::{Awaited, RequestEntry, SendQueue},
-        store::Content,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Arrival, Endpoint, Error, Finish, Header, LinkId, MessageHeader},
-    wire::{Credit, Frame, WireRequestId},
+use crate::protocol::admission::{Announcement, DataPath};
+use crate::protocol::lanes::FIRST;
+use crate::protocol::reply::{self, Filling};
+use crate::protocol::rma::target;
+use crate::protocol::send::Send;
+use crate::protocol::{RequestState, credit, rendezvous, tag};
+use crate::state::{
+    Awaited, Content, EndpointId, RequestEntry, RequestId, Role, SendQueue, Senders,
 };
+use crate::transport::Transport;
+use crate::types::{Arrival, Endpoint, Error, Finish, Header, LinkId, MessageHeader};
+use crate::wire::{Credit, Frame, WireRequestId};
 
 /// Frames that arrive whole.
 impl<T: Transport> Context<T> {

@@ -1,10 +1,8 @@
 //! The program's side of a pass.
 
 use super::Context;
-use crate::{
-    transport::Transport,
-    types::{Completion, ConnectRequest, Event, Message, Verdict},
-};
+use crate::transport::Transport;
+use crate::types::{Completion, ConnectRequest, Event, Message, Verdict};
 
 /// Sees messages, completions and events during `progress`.
 ///

@@ -1,15 +1,9 @@
 //! The timers of heartbeats.
 
 use super::Context;
-use crate::{
-    protocol::heartbeat,
-    state::{
-        EndpointId,
-        endpoint::PendingControl,
-        timers::{EndpointTask, Task},
-    },
-    transport::Transport,
-};
+use crate::protocol::heartbeat;
+use crate::state::{EndpointId, EndpointTask, PendingControl, Task};
+use crate::transport::Transport;
 
 impl<T: Transport> Context<T> {
     /// Wireup has finished.

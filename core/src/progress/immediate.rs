@@ -1,18 +1,13 @@
 //! Sends and puts that are copied out at once, and need no request.
 
 use super::Context;
-use crate::{
-    protocol::{
-        connection::build_frame,
-        credit, eager,
-        outcome::Blocked,
-        rma::{self, Initiator},
-    },
-    state::{EndpointId, turns::Senders},
-    transport::Transport,
-    types::{Endpoint, Error, Header, Refusal, RemoteAddress},
-    wire::Credit,
-};
+use crate::protocol::connection::build_frame;
+use crate::protocol::rma::{self, Initiator};
+use crate::protocol::{Blocked, credit, eager};
+use crate::state::{EndpointId, Senders};
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error, Header, Refusal, RemoteAddress};
+use crate::wire::Credit;
 
 /// The most grants that a sender without credit reads in one go.
 const GRANTS: usize = 8;

@@ -3,22 +3,12 @@
 #![allow(unsafe_code)]
 
 use super::Context;
-use crate::{
-    protocol::{
-        RequestState,
-        lanes::{FIRST, Hold, Lanes, OUT_OF_TURN, Sent},
-    },
-    state::{
-        EndpointId,
-        links::Role,
-        span::Span,
-        timers::{EndpointTask, Task},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Error, Finish, LinkEvent, LinkId, Refusal},
-    wire::{Frame, LaneFrame, Rejection},
-};
+use crate::protocol::RequestState;
+use crate::protocol::lanes::{FIRST, Hold, Lanes, OUT_OF_TURN, Sent};
+use crate::state::{EndpointId, EndpointTask, Role, Senders, Span, Task};
+use crate::transport::Transport;
+use crate::types::{Error, Finish, LinkEvent, LinkId, Refusal};
+use crate::wire::{Frame, LaneFrame, Rejection};
 
 /// The most frames and pieces that one lane starts in a pass.
 const BUDGET: usize = 32;

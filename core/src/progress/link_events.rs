@@ -1,12 +1,10 @@
 //! Takes the transport's events.
 
 use super::Context;
-use crate::{
-    protocol::{RequestState, connection::Owner, lanes::FIRST},
-    state::{EndpointId, links::Role, turns::Senders},
-    transport::Transport,
-    types::{Error, LinkEvent, LinkId, Token},
-};
+use crate::protocol::{Owner, RequestState, lanes::FIRST};
+use crate::state::{EndpointId, Role, Senders};
+use crate::transport::Transport;
+use crate::types::{Error, LinkEvent, LinkId, Token};
 
 impl<T: Transport> Context<T> {
     pub(super) fn take_link_event(&mut self, event: LinkEvent) {

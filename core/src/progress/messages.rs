@@ -2,24 +2,15 @@
 //! and goes to its receive, to the handler's queue or to the unexpected queue.
 
 use super::Context;
-use crate::{
-    protocol::{
-        RequestState,
-        admission::{self, Announcement, DataPath},
-        eager::Incoming,
-        rendezvous, tag,
-    },
-    state::{
-        EndpointId, RecordId, RequestId,
-        data::Data,
-        endpoint::State,
-        requests::{Delivery, RequestList, SendQueue},
-        store::Content,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Error, Handle, Match, MessageHeader, Window},
+use crate::protocol::admission::{self, Announcement, DataPath};
+use crate::protocol::eager::Incoming;
+use crate::protocol::{RequestState, rendezvous, tag};
+use crate::state::{
+    Content, Data, Delivery, EndpointId, RecordId, RequestId, RequestList, SendQueue, Senders,
+    State,
 };
+use crate::transport::Transport;
+use crate::types::{Error, Handle, Match, MessageHeader, Window};
 
 /// Arrivals.
 impl<T: Transport> Context<T> {

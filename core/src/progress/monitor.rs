@@ -1,14 +1,9 @@
 //! Describes the worker and its endpoints: to the program, and to the host for other processes.
 
 use super::Context;
-use crate::{
-    state::{
-        EndpointId,
-        endpoint::{EndpointEntry, State},
-    },
-    transport::Transport,
-    types::{BLOCK_BYTES, EndpointInfo, EndpointState, Error, Sample, Stats, Usage},
-};
+use crate::state::{EndpointEntry, EndpointId, State};
+use crate::transport::Transport;
+use crate::types::{BLOCK_BYTES, EndpointInfo, EndpointState, Error, Sample, Stats, Usage};
 
 /// The most endpoints that are sampled in one housekeeping, and before one sleep.
 const ENDPOINTS_AWAKE: usize = 4;

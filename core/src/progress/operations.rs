@@ -1,24 +1,17 @@
 //! Starts the program's operations, and gives queued requests their steps.
 
 use super::Context;
-use crate::{
-    arbiter::Answer,
-    protocol::{
-        RequestState,
-        flush::Flush,
-        outcome::{Blocked, Outcome, Step},
-        rma::{self, Initiator},
-        send::Send,
-    },
-    state::{
-        EndpointId, RequestId,
-        data::Data,
-        requests::{Awaited, Delivery, RequestList, SendQueue},
-        send_queues::Arbiters,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Endpoint, Error, Handle, MAX_ENTRIES, MessageHeader, Refusal, Resource, SendOptions},
+use crate::arbiter::Answer;
+use crate::protocol::flush::Flush;
+use crate::protocol::rma::{self, Initiator};
+use crate::protocol::send::Send;
+use crate::protocol::{Blocked, Outcome, RequestState, Step};
+use crate::state::{
+    Arbiters, Awaited, Data, Delivery, EndpointId, RequestId, RequestList, SendQueue, Senders,
+};
+use crate::transport::Transport;
+use crate::types::{
+    Endpoint, Error, Handle, MAX_ENTRIES, MessageHeader, Refusal, Resource, SendOptions,
 };
 
 /// The most turns of an arbiter in a pass, and the most steps that an operation takes when posted.

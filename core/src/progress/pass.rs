@@ -1,7 +1,9 @@
 //! One pass of the progress loop.
 
 use super::{Context, Handler};
-use crate::{state::send_queues::Arbiters, transport::Transport, types::LinkEvent};
+use crate::state::Arbiters;
+use crate::transport::Transport;
+use crate::types::LinkEvent;
 
 /// The most frames in a pass, and the most link events. Each transport yields fewer.
 const BUDGET: usize = 256;

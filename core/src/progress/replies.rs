@@ -1,24 +1,12 @@
 //! Ends records, and sends the replies that their peers wait for.
 
-use super::{
-    Context,
-    operations::{Dispatch, TURNS},
-};
-use crate::{
-    arbiter::Answer,
-    protocol::{
-        outcome::{Outcome, Step},
-        reply,
-    },
-    state::{
-        EndpointId, RecordId,
-        send_queues::Arbiters,
-        store::{Content, Record},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::Error,
-};
+use super::Context;
+use super::operations::{Dispatch, TURNS};
+use crate::arbiter::Answer;
+use crate::protocol::{Outcome, Step, reply};
+use crate::state::{Arbiters, Content, EndpointId, Record, RecordId, Senders};
+use crate::transport::Transport;
+use crate::types::Error;
 
 impl<T: Transport> Context<T> {
     #[inline]

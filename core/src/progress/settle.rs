@@ -2,19 +2,11 @@
 //! have marked something ends here.
 
 use super::Context;
-use crate::{
-    protocol::{credit, heartbeat},
-    state::{
-        EndpointId,
-        endpoint::PendingControl,
-        requests::RequestList,
-        timers::{EndpointTask, Task},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::Refusal,
-    wire::Frame,
-};
+use crate::protocol::{credit, heartbeat};
+use crate::state::{EndpointId, EndpointTask, PendingControl, RequestList, Senders, Task};
+use crate::transport::Transport;
+use crate::types::Refusal;
+use crate::wire::Frame;
 
 impl<T: Transport> Context<T> {
     pub(crate) fn settle(&mut self, endpoint: EndpointId) {

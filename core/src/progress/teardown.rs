@@ -3,21 +3,14 @@
 use core::time::Duration;
 
 use super::Context;
-use crate::{
-    protocol::{close::Close, reply::Filling, wireup::receive_limits},
-    state::{
-        EndpointId, RequestId,
-        clock::nanoseconds,
-        endpoint::{PendingControl, PendingEvents, State},
-        links::Role,
-        requests::RequestList,
-        store::Place,
-        timers::{EndpointTask, Task},
-    },
-    transport::Transport,
-    types::{Endpoint, Error, Handle, LinkId, Sample},
-    wire::ReceiveLimits,
+use crate::protocol::{close::Close, reply::Filling, wireup::receive_limits};
+use crate::state::{
+    EndpointId, EndpointTask, PendingControl, PendingEvents, Place, RequestId, RequestList, Role,
+    State, Task, nanoseconds,
 };
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error, Handle, LinkId, Sample};
+use crate::wire::ReceiveLimits;
 
 /// How often a closed link that its peer can still write through is looked at.
 const RELEASE_RETRY_NS: u64 = 5_000_000;

@@ -3,15 +3,9 @@
 use core::time::Duration;
 
 use super::{Context, Handler};
-use crate::{
-    state::{
-        EndpointId,
-        clock::nanoseconds,
-        timers::{EndpointTask, Task},
-    },
-    transport::Transport,
-    types::Error,
-};
+use crate::state::{EndpointId, EndpointTask, Task, nanoseconds};
+use crate::transport::Transport;
+use crate::types::Error;
 
 /// The most tasks in a pass.
 const TASK_BUDGET: usize = 64;

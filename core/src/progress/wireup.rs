@@ -1,22 +1,17 @@
 //! The beginning of endpoints and links, on either side.
 
 use super::Context;
-use crate::{
-    protocol::{
-        accept::{self, Caller, Crossing},
-        wireup::{NOT_REQUIRED, Next, receive_limits},
-    },
-    state::{
-        EndpointId,
-        clock::nanoseconds,
-        endpoint::{EndpointEntry, PendingControl, PendingEvents, State},
-        links::Role,
-        timers::{EndpointTask, Task},
-    },
-    transport::Transport,
-    types::{Connect, Endpoint, Error, Greeting, LinkId, Listener, Refusal, Target, Verdict},
-    wire::{Frame, Rejection},
+use crate::protocol::accept::{self, Caller, Crossing};
+use crate::protocol::wireup::{NOT_REQUIRED, Next, receive_limits};
+use crate::state::{
+    EndpointEntry, EndpointId, EndpointTask, PendingControl, PendingEvents, Role, State, Task,
+    nanoseconds,
 };
+use crate::transport::Transport;
+use crate::types::{
+    Connect, Endpoint, Error, Greeting, LinkId, Listener, Refusal, Target, Verdict,
+};
+use crate::wire::{Frame, Rejection};
 
 /// The side that connects.
 impl<T: Transport> Context<T> {

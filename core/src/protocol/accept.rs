@@ -1,15 +1,9 @@
 //! Wireup, from the side that is called: by its address, or through a listener.
 
 use super::{EndpointProtocols, wireup::Wireup};
-use crate::{
-    state::{
-        EndpointId,
-        endpoint::{EndpointEntry, PendingControl, PendingEvents, State},
-        endpoints::Endpoints,
-    },
-    types::{Config, Error, LinkId, Listener, WorkerId},
-    wire::{Rejection, VERSIONS},
-};
+use crate::state::{EndpointEntry, EndpointId, Endpoints, PendingControl, PendingEvents, State};
+use crate::types::{Config, Error, LinkId, Listener, WorkerId};
+use crate::wire::{Rejection, VERSIONS};
 
 /// A hello that has passed its checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

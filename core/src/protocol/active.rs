@@ -2,15 +2,9 @@
 
 use zerocopy::IntoBytes;
 
-use crate::{
-    memory::{Arena, footprint},
-    state::{
-        RecordId,
-        endpoint::EndpointEntry,
-        store::{Content, Store},
-    },
-    types::{Error, Limits, Message, Resource, Stored},
-};
+use crate::memory::{Arena, footprint};
+use crate::state::{Content, EndpointEntry, RecordId, Store};
+use crate::types::{Error, Limits, Message, Resource, Stored};
 
 /// Where the message that a handler is looking at lies.
 #[derive(Clone, Copy)]

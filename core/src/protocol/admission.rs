@@ -1,14 +1,8 @@
 //! The one way into the store, for every message that cannot be delivered from its frame.
 
-use crate::{
-    state::{
-        RecordId,
-        endpoint::EndpointEntry,
-        store::{Content, Store},
-    },
-    types::{BLOCK_BYTES, Error, Limits, MessageHeader, Traffic, Window},
-    wire::WireRequestId,
-};
+use crate::state::{Content, EndpointEntry, RecordId, Store};
+use crate::types::{BLOCK_BYTES, Error, Limits, MessageHeader, Traffic, Window};
+use crate::wire::WireRequestId;
 
 /// The first frame of a message.
 #[derive(Clone, Copy)]

@@ -3,16 +3,11 @@
 //! Where a sent frame is not yet in the peer's memory, it then waits for the peer to end the link,
 //! which shows that the frame was read. A close that drains has three stages before all that.
 
-use super::{connection::Connection, flush::Flushes};
-use crate::{
-    state::{
-        RecordId, RequestId,
-        endpoint::{EndpointEntry, PendingControl},
-    },
-    transport::Transport,
-    types::{Error, Refusal},
-    wire::Frame,
-};
+use super::{Connection, flush::Flushes};
+use crate::state::{EndpointEntry, PendingControl, RecordId, RequestId};
+use crate::transport::Transport;
+use crate::types::{Error, Refusal};
+use crate::wire::Frame;
 
 pub(crate) const CANNOT_DRAIN: Error =
     Error::Unavailable("the peer's release is too old to be drained (close it instead)");

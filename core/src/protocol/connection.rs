@@ -11,17 +11,14 @@ use core::{ptr::NonNull, slice};
 
 use zerocopy::IntoBytes;
 
-use super::outcome::{Blocked, Outcome};
-use crate::{
-    state::{
-        RecordId, RequestId, endpoint::EndpointEntry, environment::Environment,
-        requests::RequestEntry, span::Span, turns::Senders,
-    },
-    transport::Transport,
-    types::{Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, PrivateData, Refusal},
-    types::{Token, Traffic, Window},
-    wire::Frame,
+use super::{Blocked, Outcome};
+use crate::state::{EndpointEntry, Environment, RecordId, RequestEntry, RequestId, Senders, Span};
+use crate::transport::Transport;
+use crate::types::{
+    Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, PrivateData, Refusal, Token,
+    Traffic, Window,
 };
+use crate::wire::Frame;
 
 /// The most that [`Connection::send_parts`] sends, unless one frame is longer.
 const STEP_BYTES: usize = 12 * 1024;

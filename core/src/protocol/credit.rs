@@ -1,16 +1,10 @@
 //! Flow control. The receiver grants credit back in batches; a sender that runs out asks for it.
 
-use super::{connection::Connection, outcome::Blocked};
-use crate::{
-    state::{
-        endpoint::{EndpointEntry, PendingControl, PendingEvents},
-        store::Store,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Error, Refusal, Resource},
-    wire::{Credit, Frame},
-};
+use super::{Blocked, Connection};
+use crate::state::{EndpointEntry, PendingControl, PendingEvents, Senders, Store};
+use crate::transport::Transport;
+use crate::types::{Error, Refusal, Resource};
+use crate::wire::{Credit, Frame};
 
 /// The most that a peer's share grows by at once, which bounds the work of a pass.
 const MAX_GROWTH: Credit = Credit { messages: 16 * 1024, blocks: 16 * 1024 };

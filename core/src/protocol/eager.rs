@@ -1,20 +1,10 @@
 //! The eager protocol: a message brings its data along, in one frame or in fragments.
 
-use super::{
-    connection::Connection,
-    outcome::{Blocked, Outcome, Step},
-};
-use crate::{
-    state::{
-        RecordId, RequestId,
-        endpoint::EndpointEntry,
-        requests::{Awaited, RequestEntry, Requests},
-        store::Store,
-    },
-    transport::Transport,
-    types::{Error, MessageHeader, Traffic},
-    wire::{Credit, Frame},
-};
+use super::{Blocked, Connection, Outcome, Step};
+use crate::state::{Awaited, EndpointEntry, RecordId, RequestEntry, RequestId, Requests, Store};
+use crate::transport::Transport;
+use crate::types::{Error, MessageHeader, Traffic};
+use crate::wire::{Credit, Frame};
 
 /// Sends the whole message, or else announces the fragments that are to follow.
 pub(crate) fn start<T: Transport>(

@@ -5,23 +5,12 @@
 
 use core::sync::atomic::{Ordering, fence};
 
-use super::{
-    RequestState,
-    connection::Connection,
-    outcome::{Blocked, Outcome, Step},
-};
-use crate::{
-    memory::Table,
-    state::{
-        RequestId,
-        endpoint::{EndpointEntry, PendingControl},
-        requests::{RequestList, Requests},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Error, Refusal},
-    wire::{FlushError, Frame, Serial},
-};
+use super::{Blocked, Connection, Outcome, RequestState, Step};
+use crate::memory::Table;
+use crate::state::{EndpointEntry, PendingControl, RequestId, RequestList, Requests, Senders};
+use crate::transport::Transport;
+use crate::types::{Error, Refusal};
+use crate::wire::{FlushError, Frame, Serial};
 
 /// A flush or a confirmation.
 #[derive(Clone, Copy, Default)]

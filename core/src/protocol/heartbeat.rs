@@ -5,16 +5,11 @@
 
 use core::{mem, time::Duration};
 
-use super::connection::Connection;
-use crate::{
-    state::{
-        clock::nanoseconds,
-        endpoint::{EndpointEntry, PendingEvents},
-    },
-    transport::Transport,
-    types::{Config, Refusal},
-    wire::Frame,
-};
+use super::Connection;
+use crate::state::{EndpointEntry, PendingEvents, nanoseconds};
+use crate::transport::Transport;
+use crate::types::{Config, Refusal};
+use crate::wire::Frame;
 
 /// The periods in a timeout.
 const PERIODS: u8 = 4;

@@ -1,7 +1,7 @@
 //! The protocols, one to a file.
 //!
 //! A protocol is a set of functions over the parts of the worker that it borrows. It sends frames
-//! through a [`Connection`](connection::Connection), and answers with an outcome, on which
+//! through a [`Connection`], and answers with an outcome, on which
 //! `progress` acts. What must happen later it marks on the endpoint: a pending control frame, an
 //! event for the handler, or a sender to wake.
 
@@ -15,7 +15,7 @@ pub(crate) mod eager;
 pub(crate) mod flush;
 pub(crate) mod heartbeat;
 pub(crate) mod lanes;
-pub(crate) mod outcome;
+mod outcome;
 pub(crate) mod rendezvous;
 pub(crate) mod reply;
 pub(crate) mod rma;
@@ -24,6 +24,9 @@ pub(crate) mod tag;
 #[cfg(test)]
 mod tests;
 pub(crate) mod wireup;
+
+pub(crate) use connection::{Connection, Direction, Owner};
+pub(crate) use outcome::{Blocked, Outcome, Step};
 
 use crate::state::RecordId;
 

@@ -1,9 +1,7 @@
 //! What a protocol answers when a request or a reply has had its turn.
 
-use crate::{
-    state::requests::RequestEntry,
-    types::{Error, Refusal},
-};
+use crate::state::RequestEntry;
+use crate::types::{Error, Refusal};
 
 pub(crate) type Outcome = Result<Step, Blocked>;
 

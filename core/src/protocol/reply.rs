@@ -2,22 +2,13 @@
 
 use core::ptr::NonNull;
 
-use super::{
-    connection::Connection,
-    outcome::{Outcome, Step},
-    rma,
+use super::{Connection, Outcome, Step, rma};
+use crate::state::{
+    Awaited, Content, RecordId, RegionId, Regions, RequestEntry, RequestId, Requests, Store,
 };
-use crate::{
-    state::{
-        RecordId, RegionId, RequestId,
-        regions::Regions,
-        requests::{Awaited, RequestEntry, Requests},
-        store::{Content, Store},
-    },
-    transport::Transport,
-    types::{Endpoint, Error},
-    wire::{Frame, WireRequestId},
-};
+use crate::transport::Transport;
+use crate::types::{Endpoint, Error};
+use crate::wire::{Frame, WireRequestId};
 
 pub(crate) const UNEXPECTED: Error = Error::Protocol("a frame names no request that expects it");
 pub(super) const TOO_LONG: Error = Error::Protocol("a transfer is longer than its request");

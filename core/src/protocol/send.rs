@@ -1,14 +1,10 @@
 //! A send that has a request, active or tagged: the choice between eager and rendezvous.
 
-use super::{
-    connection::Connection,
-    credit, eager,
-    outcome::{Blocked, Outcome, Step},
-    rendezvous,
-};
-use crate::{
-    state::requests::RequestEntry, transport::Transport, types::MessageHeader, wire::Credit,
-};
+use super::{Blocked, Connection, Outcome, Step, credit, eager, rendezvous};
+use crate::state::RequestEntry;
+use crate::transport::Transport;
+use crate::types::MessageHeader;
+use crate::wire::Credit;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Send {

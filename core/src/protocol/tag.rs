@@ -1,17 +1,9 @@
 //! Tag matching: an arrival takes the earliest receive that accepts it, and a receive the earliest
 //! unexpected message.
 
-use crate::{
-    matching::{Pattern, Receives, any_source_like, source_in},
-    state::{
-        RecordId, RequestId,
-        endpoint::EndpointEntry,
-        endpoints::Endpoints,
-        requests::Requests,
-        store::{Record, Store},
-    },
-    types::{Endpoint, Envelope, Error, Match, MessageHeader},
-};
+use crate::matching::{Pattern, Receives, any_source_like, source_in};
+use crate::state::{EndpointEntry, Endpoints, Record, RecordId, RequestId, Requests, Store};
+use crate::types::{Endpoint, Envelope, Error, Match, MessageHeader};
 
 #[inline]
 pub(crate) fn pattern(Match { tag, mask, source, space }: Match) -> Pattern {

@@ -2,22 +2,17 @@
 
 use arrayvec::ArrayVec;
 
-use super::connection::Connection;
-use crate::{
-    state::{
-        EndpointId,
-        endpoint::{EndpointEntry, PendingControl, PendingEvents, State},
-        endpoints::Endpoints,
-        links::{Links, Role},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{
-        Config, Connect, Error, Greeting, LinkId, Listener, PassedOver, PeerOrigin, PrivateData,
-    },
-    types::{Refusal, Target, WorkerId},
-    wire::{Frame, ReceiveLimits, Rejection, VERSIONS},
+use super::Connection;
+use crate::state::{
+    EndpointEntry, EndpointId, Endpoints, Links, PendingControl, PendingEvents, Role, Senders,
+    State,
 };
+use crate::transport::Transport;
+use crate::types::{
+    Config, Connect, Error, Greeting, LinkId, Listener, PassedOver, PeerOrigin, PrivateData,
+    Refusal, Target, WorkerId,
+};
+use crate::wire::{Frame, ReceiveLimits, Rejection, VERSIONS};
 
 /// The pause before a route with a full backlog is tried again.
 const BACKLOG_RETRY_NS: u64 = 1_000_000;

@@ -1,10 +1,8 @@
 //! Statistics. Nothing decides by them, and they wrap around.
 
 use super::EndpointId;
-use crate::{
-    memory::{Arena, footprint},
-    types::Traffic,
-};
+use crate::memory::{Arena, footprint};
+use crate::types::Traffic;
 
 pub(crate) struct Counters {
     endpoints: &'static mut [Traffic],

@@ -4,10 +4,8 @@
 
 use core::{hint::cold_path, mem, ptr::NonNull};
 
-use crate::{
-    memory::{copy_arrived, copy_bytes},
-    types::{Buffer, Error, Pack, Refused, Release, Unpack, no_unwind},
-};
+use crate::memory::{copy_arrived, copy_bytes};
+use crate::types::{Buffer, Error, Pack, Refused, Release, Unpack, no_unwind};
 
 /// Valid from its construction until [`Data::finish`]. It frees nothing when dropped, so that a
 /// request whose memory a peer may still write can simply be abandoned.

@@ -2,14 +2,9 @@
 
 use core::mem;
 
-use super::{
-    credit::{ReceiveCredit, SendCredit},
-    turns::{Senders, Turns},
-};
-use crate::{
-    types::{BLOCK_BYTES, Blocker, Endpoint, Error, LinkId, Properties, WorkerId},
-    wire::{Credit, ReceiveLimits},
-};
+use super::{ReceiveCredit, SendCredit, Senders, turns::Turns};
+use crate::types::{BLOCK_BYTES, Blocker, Endpoint, Error, LinkId, Properties, WorkerId};
+use crate::wire::{Credit, ReceiveLimits};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum State {

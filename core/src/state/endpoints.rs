@@ -2,17 +2,11 @@
 
 use core::ops::{Index, IndexMut};
 
-use super::{
-    EndpointId,
-    credit::ReceiveCredit,
-    endpoint::{EndpointEntry, State},
-};
-use crate::{
-    matching::{self, Key},
-    memory::{Arena, FlatPool, List},
-    types::{Endpoint, Error, Resource, Usage, WorkerId},
-    wire::ReceiveLimits,
-};
+use super::{EndpointEntry, EndpointId, ReceiveCredit, State};
+use crate::matching::{self, Key};
+use crate::memory::{Arena, FlatPool, List};
+use crate::types::{Endpoint, Error, Resource, Usage, WorkerId};
+use crate::wire::ReceiveLimits;
 
 const STALE: Error = Error::Stale(Resource::Endpoint);
 

@@ -1,10 +1,10 @@
 //! The host, as the middle of a step may use it: for the time, for memory and for tracing.
 
-use crate::{
-    memory::Arena,
-    types::{Endpoint, Error, Header, Host, MemoryLimit, Sample, Trace, TracedFrame, no_unwind},
-    wire::kind_name,
+use crate::memory::Arena;
+use crate::types::{
+    Endpoint, Error, Header, Host, MemoryLimit, Sample, Trace, TracedFrame, no_unwind,
 };
+use crate::wire::kind_name;
 
 pub(crate) struct Environment {
     host: &'static mut dyn Host,

@@ -1,11 +1,9 @@
 //! The table of links. A link may come before its endpoint, and outlast it.
 
 use super::EndpointId;
-use crate::{
-    memory::{Arena, FlatPool, List},
-    types::{Endpoint, LinkId, Listener, Usage},
-    wire::Rejection,
-};
+use crate::memory::{Arena, FlatPool, List};
+use crate::types::{Endpoint, LinkId, Listener, Usage};
+use crate::wire::Rejection;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) enum Role {

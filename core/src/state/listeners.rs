@@ -1,9 +1,7 @@
 //! The table of listeners, and the names under which they are bound.
 
-use crate::{
-    memory::{Arena, Pool},
-    types::{Error, Listener, Resource},
-};
+use crate::memory::{Arena, Pool};
+use crate::types::{Error, Listener, Resource};
 
 pub(crate) struct Listeners<Name: 'static>(Pool<Option<Name>, 0>);
 

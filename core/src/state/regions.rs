@@ -2,13 +2,12 @@
 
 #![allow(unsafe_code)]
 
-use super::{RegionId, RequestId, environment::Environment, span::Span};
-use crate::{
-    matching::{self, Key},
-    memory::{Arena, FlatPool, List},
-    transport::Transport,
-    types::{Access, Buffer, Error, Handle, MAX_ENTRIES, Refused, Region, RemoteAddress},
-    types::{Resource, Usage},
+use super::{Environment, RegionId, RequestId, Span};
+use crate::matching::{self, Key};
+use crate::memory::{Arena, FlatPool, List};
+use crate::transport::Transport;
+use crate::types::{
+    Access, Buffer, Error, Handle, MAX_ENTRIES, Refused, Region, RemoteAddress, Resource, Usage,
 };
 
 const EXHAUSTED: Error = Error::Exhausted(Resource::Region);

@@ -1,6 +1,6 @@
 //! Which endpoint is sampled next. A round over all of them is spread over many calls.
 
-use super::{EndpointId, endpoints::Endpoints};
+use super::{EndpointId, Endpoints};
 
 /// How often a worker that stays awake begins a round.
 const INTERVAL_NS: u64 = 50_000_000;

@@ -1,16 +1,10 @@
 //! The requests and replies that wait to be sent, and whose turn it is among the endpoints.
 
-use super::{
-    EndpointId, RecordId, RequestId,
-    endpoint::EndpointEntry,
-    requests::{QUEUE_CHAIN, Requests, SendQueue},
-    store::{QUEUE_CHAIN as REPLY_CHAIN, Store},
-    turns::Senders,
-};
-use crate::{
-    arbiter::{Answer, Arbiter, Budget, Group, Turn},
-    memory::{Arena, footprint},
-};
+use super::requests::QUEUE_CHAIN;
+use super::store::QUEUE_CHAIN as REPLY_CHAIN;
+use super::{EndpointEntry, EndpointId, RecordId, RequestId, Requests, SendQueue, Senders, Store};
+use crate::arbiter::{Answer, Arbiter, Budget, Group, Turn};
+use crate::memory::{Arena, footprint};
 
 /// Requests or replies that one endpoint may send in a row while others wait.
 const QUOTA: u32 = 16;

@@ -2,15 +2,11 @@
 
 #![allow(unsafe_code)]
 
-use core::{
-    ptr::NonNull,
-    sync::atomic::{AtomicU32, Ordering, fence},
-};
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicU32, Ordering, fence};
 
-use crate::{
-    memory::copy_bytes,
-    types::{Atomic, Error, SizedAtomic},
-};
+use crate::memory::copy_bytes;
+use crate::types::{Atomic, Error, SizedAtomic};
 
 /// A range of a region, our own or a peer's that is mapped here.
 #[derive(Clone, Copy, Debug)]

@@ -1,10 +1,8 @@
 //! Work that must not run in the current call stack, or not yet.
 
 use super::EndpointId;
-use crate::{
-    memory::{Arena, Links, List, TimerTree, footprint},
-    types::{Limits, LinkId},
-};
+use crate::memory::{Arena, Links, List, TimerTree, footprint};
+use crate::types::{Limits, LinkId};
 
 /// What an endpoint can have to do later.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,16 +1,12 @@
 //! A ready-made link through static memory, as between the two cores of a microcontroller.
 
-use core::{
-    ptr::NonNull,
-    sync::atomic::{AtomicBool, Ordering},
-};
+use core::ptr::NonNull;
+use core::sync::atomic::{AtomicBool, Ordering};
 
 use super::{Arrival, Header, LinkEvent, LinkId, Properties, Refusal, Target, Transport};
-use crate::{
-    Error, Memory, MemoryLimit,
-    fifo::{self, Consumer, Geometry, Line, Producer, RingMemory},
-    memory::{Arena, footprint},
-};
+use crate::fifo::{self, Consumer, Geometry, Line, Producer, RingMemory};
+use crate::memory::{Arena, footprint};
+use crate::{Error, Memory, MemoryLimit};
 
 const MAX_BODY: usize = 256;
 const GEOMETRY: Geometry = match Geometry::new(6 * MAX_BODY, MAX_BODY) {

@@ -17,11 +17,9 @@ use core::ptr::NonNull;
 
 pub use mailbox::Mailbox;
 
+use crate::memory::copy_bytes;
 pub use crate::types::link::*;
-use crate::{
-    memory::copy_bytes,
-    types::{Access, Atomic, Error},
-};
+use crate::types::{Access, Atomic, Error};
 
 /// Carries frames, and optionally memory, between workers.
 ///

@@ -2,13 +2,10 @@
 
 #![allow(unsafe_code)]
 
-use core::{
-    fmt,
-    mem::ManuallyDrop,
-    ops::{Deref, DerefMut},
-    ptr::NonNull,
-    slice,
-};
+use core::mem::ManuallyDrop;
+use core::ops::{Deref, DerefMut};
+use core::ptr::NonNull;
+use core::{fmt, slice};
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 

@@ -1,10 +1,8 @@
 //! The frames of lanes, which go only to a peer that has asked for lanes at wireup.
 
-use super::{
-    decode::{Fields, MALFORMED, error},
-    encode::{code, header},
-    *,
-};
+use super::decode::{Fields, MALFORMED, error};
+use super::encode::{code, header};
+use super::*;
 
 /// What a caller must show to add a lane to an endpoint.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

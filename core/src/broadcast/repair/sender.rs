@@ -10,8 +10,7 @@ use super::wire::{
     Welcome,
 };
 use super::{Counters, IN_FLIGHT_BYTES};
-use crate::broadcast::ring::LINE_BYTES;
-use crate::broadcast::{History, Mode};
+use crate::broadcast::{History, Mode, ring::LINE_BYTES};
 
 /// The most datagrams of new data in one call.
 const BUDGET: usize = 64;

@@ -8,8 +8,7 @@ use core::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use crate::broadcast::ring::LINE_BYTES;
-use crate::broadcast::{Mode, Place};
+use crate::broadcast::{Mode, Place, ring::LINE_BYTES};
 use crate::types::{Error, PrivateData};
 
 const MAGIC: u8 = 0xb7;

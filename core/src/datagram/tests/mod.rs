@@ -4,7 +4,8 @@ mod paths;
 use network::{MS, Network, Pair};
 
 use super::{wire::*, *};
-use crate::{Error, transport::*};
+use crate::Error;
+use crate::transport::*;
 
 fn body_of(number: u64, max_body: usize) -> Vec<u8> {
     let len =

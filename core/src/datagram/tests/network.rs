@@ -4,7 +4,9 @@
 
 use std::{cell::RefCell, collections::BTreeMap, rc::Rc};
 
-use crate::{Error, datagram::*, transport::*};
+use crate::Error;
+use crate::datagram::*;
+use crate::transport::*;
 
 pub const MS: u64 = 1_000_000;
 const STEP_NS: u64 = 50_000;

@@ -1,9 +1,7 @@
 //! Paths that are long or drop long datagrams, and peers that stop.
 
-use super::{
-    network::{MS, Network, Pair},
-    *,
-};
+use super::network::{MS, Network, Pair};
+use super::*;
 
 fn connected(adjust: impl FnOnce(&mut Network), config: impl Fn(&mut Config)) -> Pair {
     let mut network = Network::default();

@@ -8,16 +8,11 @@
 use core::{hash::Hasher, mem};
 
 use super::{FIRST, Lanes, OUT_OF_TURN};
-use crate::{
-    protocol::{connection::Connection, flush::Flushes},
-    state::{
-        endpoint::EndpointEntry,
-        links::{Links, Role},
-    },
-    transport::Transport,
-    types::{Config, Error, Greeting, LinkId, PeerOrigin, Refusal, Routes},
-    wire::{LaneFrame, LaneKey, Serial},
-};
+use crate::protocol::{Connection, flush::Flushes};
+use crate::state::{EndpointEntry, Links, Role};
+use crate::transport::Transport;
+use crate::types::{Config, Error, Greeting, LinkId, PeerOrigin, Refusal, Routes};
+use crate::wire::{LaneFrame, LaneKey, Serial};
 
 /// How often lanes that have work are looked at.
 const CHECK_NS: u64 = 200_000_000;

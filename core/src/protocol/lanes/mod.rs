@@ -24,14 +24,12 @@ use core::{mem, ptr::NonNull};
 use arrayvec::ArrayVec;
 pub(crate) use pieces::Remote;
 
-use super::connection::{Connection, Owner};
-use crate::{
-    memory::{Arena, footprint},
-    state::{RegionId, RequestId, regions::Regions, requests::Requests, span::Span},
-    transport::Transport,
-    types::{Error, Finish, LaneInfo, Limits, LinkId, Refusal},
-    wire::LaneFrame,
-};
+use super::{Connection, Owner};
+use crate::memory::{Arena, footprint};
+use crate::state::{RegionId, Regions, RequestId, Requests, Span};
+use crate::transport::Transport;
+use crate::types::{Error, Finish, LaneInfo, Limits, LinkId, Refusal};
+use crate::wire::LaneFrame;
 
 /// The most unfinished pieces that one side has on a lane. Part of the wire format.
 const DEPTH: usize = 32;

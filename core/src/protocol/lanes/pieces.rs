@@ -3,22 +3,12 @@
 use core::{ops::Range, ptr::NonNull};
 
 use super::{Filling, Hold, Lanes, Sent, count_bytes};
-use crate::{
-    protocol::{
-        connection::{Connection, Direction, Owner},
-        outcome::{Outcome, Step},
-        reply::{TOO_LONG, UNEXPECTED},
-    },
-    state::{
-        RequestId,
-        regions::Regions,
-        requests::{RequestEntry, Requests},
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Error, Finish, Obstacle, Refusal, RemoteAddress, Window},
-    wire::{LaneFrame, PieceSource},
-};
+use crate::protocol::reply::{TOO_LONG, UNEXPECTED};
+use crate::protocol::{Connection, Direction, Outcome, Owner, Step};
+use crate::state::{Regions, RequestEntry, RequestId, Requests, Senders};
+use crate::transport::Transport;
+use crate::types::{Error, Finish, Obstacle, Refusal, RemoteAddress, Window};
+use crate::wire::{LaneFrame, PieceSource};
 
 /// The peer's end of a piece.
 #[derive(Clone, Copy)]

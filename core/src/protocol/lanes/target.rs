@@ -3,16 +3,11 @@
 use core::ptr::NonNull;
 
 use super::{Filling, Hold, Lanes, OUT_OF_TURN, Sent, count_bytes};
-use crate::{
-    protocol::{connection::Connection, reply},
-    state::{
-        regions::Regions,
-        requests::{Awaited, Requests},
-    },
-    transport::Transport,
-    types::{Access, Endpoint, Error, Refusal, RemoteAddress},
-    wire::{LaneFrame, PieceSource},
-};
+use crate::protocol::{Connection, reply};
+use crate::state::{Awaited, Regions, Requests};
+use crate::transport::Transport;
+use crate::types::{Access, Endpoint, Error, Refusal, RemoteAddress};
+use crate::wire::{LaneFrame, PieceSource};
 
 /// It holds no memory: what a read names is looked up when its turn comes.
 #[derive(Clone, Copy)]

@@ -1,19 +1,11 @@
 //! The side of a rendezvous that has the buffer.
 
-use crate::{
-    protocol::{
-        connection::{Connection, Direction},
-        lanes::{Lanes, Remote},
-        outcome::{Blocked, Outcome, Step},
-    },
-    state::{
-        RecordId,
-        requests::{Awaited, RequestEntry, SendQueue},
-    },
-    transport::Transport,
-    types::{Obstacle, Properties, Revocation, Window},
-    wire::{Frame, PieceSource, WireRequestId},
-};
+use crate::protocol::lanes::{Lanes, Remote};
+use crate::protocol::{Blocked, Connection, Direction, Outcome, Step};
+use crate::state::{Awaited, RecordId, RequestEntry, SendQueue};
+use crate::transport::Transport;
+use crate::types::{Obstacle, Properties, Revocation, Window};
+use crate::wire::{Frame, PieceSource, WireRequestId};
 
 pub(crate) struct Receiver {
     /// The rendezvous request, which stays in the store until it is answered.

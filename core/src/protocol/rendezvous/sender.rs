@@ -1,16 +1,10 @@
 //! The side of a rendezvous that has the data.
 
-use crate::{
-    protocol::{
-        connection::{Connection, Direction},
-        outcome::{Blocked, Outcome, Step},
-        reply::TOO_LONG,
-    },
-    state::requests::{Awaited, RequestEntry},
-    transport::Transport,
-    types::{Error, MessageHeader, Obstacle, Window},
-    wire::{Credit, Frame, WireRequestId},
-};
+use crate::protocol::{Blocked, Connection, Direction, Outcome, Step, reply::TOO_LONG};
+use crate::state::{Awaited, RequestEntry};
+use crate::transport::Transport;
+use crate::types::{Error, MessageHeader, Obstacle, Window};
+use crate::wire::{Credit, Frame, WireRequestId};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Sender {

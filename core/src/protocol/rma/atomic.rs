@@ -1,13 +1,11 @@
 //! Remote atomics.
 
 use super::{Initiator, Operation, RmaPath};
-use crate::{
-    protocol::outcome::{Outcome, Step},
-    state::requests::{Awaited, RequestEntry},
-    transport::Transport,
-    types::SizedAtomic,
-    wire::Frame,
-};
+use crate::protocol::{Outcome, Step};
+use crate::state::{Awaited, RequestEntry};
+use crate::transport::Transport;
+use crate::types::SizedAtomic;
+use crate::wire::Frame;
 
 impl Operation {
     pub(super) fn step_atomic<T: Transport>(

@@ -5,17 +5,11 @@
 use core::ptr::NonNull;
 
 use super::{Initiator, SLOTS};
-use crate::{
-    protocol::{connection::Connection, outcome::Blocked},
-    state::{
-        endpoint::{EndpointEntry, PendingControl},
-        span::Span,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Access, Error, LinkId, Refusal, RemoteAddress, Window},
-    wire::Frame,
-};
+use crate::protocol::{Blocked, Connection};
+use crate::state::{EndpointEntry, PendingControl, Senders, Span};
+use crate::transport::Transport;
+use crate::types::{Access, Error, LinkId, Refusal, RemoteAddress, Window};
+use crate::wire::Frame;
 
 /// How an operation reaches its range.
 #[derive(Clone, Copy)]

@@ -3,17 +3,11 @@
 //! Exports belong to the link, since after a forced close the peer can write until it notices.
 
 use super::SLOTS;
-use crate::{
-    protocol::connection::Connection,
-    state::{
-        RegionId,
-        endpoint::{EndpointEntry, PendingControl},
-        regions::Regions,
-    },
-    transport::Transport,
-    types::{Error, Refusal},
-    wire::Frame,
-};
+use crate::protocol::Connection;
+use crate::state::{EndpointEntry, PendingControl, RegionId, Regions};
+use crate::transport::Transport;
+use crate::types::{Error, Refusal};
+use crate::wire::Frame;
 
 /// Each but the first two pins its region.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

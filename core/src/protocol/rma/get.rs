@@ -5,16 +5,11 @@
 use zerocopy::IntoBytes;
 
 use super::{Initiator, Operation, RmaPath, copy_mapped, is_spread, is_spread_by_frames};
-use crate::{
-    protocol::{
-        connection::{Connection, Direction},
-        outcome::{Outcome, Step},
-    },
-    state::requests::{Awaited, RequestEntry},
-    transport::Transport,
-    types::{Obstacle, Window},
-    wire::Frame,
-};
+use crate::protocol::{Connection, Direction, Outcome, Step};
+use crate::state::{Awaited, RequestEntry};
+use crate::transport::Transport;
+use crate::types::{Obstacle, Window};
+use crate::wire::Frame;
 
 /// The words that hold the unaligned start and end of a get until it completes.
 #[derive(Clone, Copy, Default)]

@@ -16,23 +16,15 @@ pub(crate) use export::Exports;
 pub(crate) use put::put_now;
 pub(crate) use target::send_get_data;
 
-use super::{
-    EndpointProtocols,
-    connection::{Connection, Direction},
-    flush::Flushes,
-    lanes::{Lanes, Remote},
-    outcome::{Blocked, Outcome, Step},
+use super::flush::Flushes;
+use super::lanes::{Lanes, Remote};
+use super::{Blocked, Connection, Direction, EndpointProtocols, Outcome, Step};
+use crate::state::{Awaited, RequestEntry, Senders, Span};
+use crate::transport::Transport;
+use crate::types::{
+    Access, Error, MessageHeader, Obstacle, RemoteAddress, SizedAtomic, Window, WorkerId,
 };
-use crate::{
-    state::{
-        requests::{Awaited, RequestEntry},
-        span::Span,
-        turns::Senders,
-    },
-    transport::Transport,
-    types::{Access, Error, MessageHeader, Obstacle, RemoteAddress, SizedAtomic, Window, WorkerId},
-    wire::{Frame, PieceSource},
-};
+use crate::wire::{Frame, PieceSource};
 
 /// The regions of one peer that can be attached at once. Further ones are reached by frames.
 const SLOTS: usize = 16;

@@ -1,17 +1,11 @@
 //! Puts, and their notifications.
 
 use super::{Initiator, Kind, Operation, RmaPath, copy_mapped, is_spread, is_spread_by_frames};
-use crate::{
-    protocol::{
-        connection::{Connection, Direction},
-        credit,
-        outcome::{Blocked, Outcome, Step},
-    },
-    state::requests::RequestEntry,
-    transport::Transport,
-    types::{Access, MessageHeader, RemoteAddress},
-    wire::{Credit, Frame},
-};
+use crate::protocol::{Blocked, Connection, Direction, Outcome, Step, credit};
+use crate::state::RequestEntry;
+use crate::transport::Transport;
+use crate::types::{Access, MessageHeader, RemoteAddress};
+use crate::wire::{Credit, Frame};
 
 /// Does a put at once, or has no effect. A native write would need `bytes` for longer, so it goes
 /// as a frame, unless the caller `has_buffer` and can leave it to a request.

@@ -1,21 +1,10 @@
 //! The target of puts, gets and atomics by frames.
 
-use crate::{
-    protocol::{
-        connection::Connection,
-        flush::Flushes,
-        outcome::{Outcome, Step},
-    },
-    state::{
-        RecordId, RegionId,
-        regions::Regions,
-        span::Span,
-        store::{Content, GetReply},
-    },
-    transport::Transport,
-    types::{Access, Error, Finish, RemoteAddress, SizedAtomic},
-    wire::{Frame, Serial, WireRequestId},
-};
+use crate::protocol::{Connection, Outcome, Step, flush::Flushes};
+use crate::state::{Content, GetReply, RecordId, RegionId, Regions, Span};
+use crate::transport::Transport;
+use crate::types::{Access, Error, Finish, RemoteAddress, SizedAtomic};
+use crate::wire::{Frame, Serial, WireRequestId};
 
 /// Checks a put, and gives the range that it may write. A refusal waits for the peer's next flush.
 #[inline]

@@ -1,15 +1,11 @@
 //! Wireup and close.
 
 use super::*;
-use crate::{
-    protocol::{
-        accept::{Caller, Crossing},
-        close::Close,
-        wireup::{Next, receive_limits},
-    },
-    state::{endpoint::PendingEvents, links::Links},
-    wire::{Rejection, VERSIONS},
-};
+use crate::protocol::accept::{Caller, Crossing};
+use crate::protocol::close::Close;
+use crate::protocol::wireup::{Next, receive_limits};
+use crate::state::{Links, PendingEvents};
+use crate::wire::{Rejection, VERSIONS};
 
 const SECRET: u64 = 77;
 

@@ -1,26 +1,15 @@
 //! Eager and rendezvous messages, matching and credit.
 
 use super::*;
-use crate::{
-    matching::Receives,
-    protocol::{
-        active::{ActiveMessages, Origin},
-        admission::{Announcement, DataPath, admit},
-        credit,
-        eager::Incoming,
-        outcome::{Blocked, Step},
-        rendezvous::Receiver,
-        reply,
-        send::Send,
-        tag,
-    },
-    state::{
-        RecordId,
-        endpoint::{PendingControl, PendingEvents},
-        requests::{Awaited, SendQueue},
-    },
-    wire::{Credit, WireRequestId},
-};
+use crate::matching::Receives;
+use crate::protocol::active::{ActiveMessages, Origin};
+use crate::protocol::admission::{Announcement, DataPath, admit};
+use crate::protocol::eager::Incoming;
+use crate::protocol::rendezvous::Receiver;
+use crate::protocol::send::Send;
+use crate::protocol::{Blocked, Step, credit, reply, tag};
+use crate::state::{Awaited, PendingControl, PendingEvents, RecordId, SendQueue};
+use crate::wire::{Credit, WireRequestId};
 
 const TAGGED: MessageHeader = Tag::new(7).message;
 const ACTIVE: MessageHeader = Active::new(3).message;

@@ -7,22 +7,14 @@ mod remote;
 
 use recorder::Recorder;
 
-use super::{EndpointProtocols, RequestState, connection::Connection};
-use crate::{
-    memory::{Arena, Table},
-    state::{
-        RequestId,
-        endpoint::{EndpointEntry, State},
-        endpoints::Endpoints,
-        environment::Environment,
-        regions::Regions,
-        requests::{Delivery, RequestEntry, Requests},
-        store::Store,
-        turns::Senders,
-    },
-    types::*,
-    wire::{Frame, ReceiveLimits},
+use super::{Connection, EndpointProtocols, RequestState};
+use crate::memory::{Arena, Table};
+use crate::state::{
+    Delivery, EndpointEntry, Endpoints, Environment, Regions, RequestEntry, RequestId, Requests,
+    Senders, State, Store,
 };
+use crate::types::*;
+use crate::wire::{Frame, ReceiveLimits};
 
 const LIMITS: Limits = Limits::TINY;
 const PEER: WorkerId = WorkerId::new(2);

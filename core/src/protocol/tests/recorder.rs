@@ -6,7 +6,8 @@ use core::ptr::NonNull;
 
 use zerocopy::IntoBytes;
 
-use crate::{transport::Transport, types::*};
+use crate::transport::Transport;
+use crate::types::*;
 
 #[derive(Default)]
 pub struct Recorder {

@@ -1,16 +1,11 @@
 //! Remote memory, flush and fence.
 
 use super::*;
-use crate::{
-    protocol::{
-        flush::Flush,
-        outcome::{Blocked, Outcome, Step},
-        reply,
-        rma::{Initiator, Kind, Operation, target},
-    },
-    state::{endpoint::PendingControl, requests::RequestList},
-    wire::{FlushError, Serial, WireRequestId},
-};
+use crate::protocol::flush::Flush;
+use crate::protocol::rma::{Initiator, Kind, Operation, target};
+use crate::protocol::{Blocked, Outcome, Step, reply};
+use crate::state::{PendingControl, RequestList};
+use crate::wire::{FlushError, Serial, WireRequestId};
 
 const ADDRESS: RemoteAddress = RemoteAddress { region: 5, offset: 8 };
 

@@ -2,14 +2,12 @@
 
 use core::{hint::cold_path, mem, ops::Range};
 
-use crate::{
-    memory::NONE,
-    state::{EndpointId, RequestId, data::Data, turns::Senders},
-    types::{
-        Buffer, Completion, Endpoint, Envelope, Error, Exposure, MessageHeader, Request, Window,
-    },
-    wire::{Serial, WireRequestId},
+use crate::memory::NONE;
+use crate::state::{Data, EndpointId, RequestId, Senders};
+use crate::types::{
+    Buffer, Completion, Endpoint, Envelope, Error, Exposure, MessageHeader, Request, Window,
 };
+use crate::wire::{Serial, WireRequestId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stage {

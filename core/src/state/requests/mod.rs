@@ -10,13 +10,13 @@ use completions::CompletionQueue;
 pub(crate) use entry::{Awaited, Delivery, RequestEntry, RequestList, SendQueue, Stage};
 use quota::{Holdings, pool_capacity};
 
-use super::{EndpointId, RequestId, data::Data};
-use crate::{
-    memory::{Arena, FlatPool, Links, List, Nodes, footprint},
-    types::{Completion, Endpoint, Error, Handle, Limits, LinkId, MessageHeader, Request},
-    types::{Resource, Usage, no_unwind},
-    wire::WireRequestId,
+use super::{Data, EndpointId, RequestId};
+use crate::memory::{Arena, FlatPool, Links, List, Nodes, footprint};
+use crate::types::{
+    Completion, Endpoint, Error, Handle, Limits, LinkId, MessageHeader, Request, Resource, Usage,
+    no_unwind,
 };
+use crate::wire::WireRequestId;
 
 /// A request's chain among the complete ones, or among those of a scope.
 const DELIVERY_CHAIN: usize = 0;

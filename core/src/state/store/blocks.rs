@@ -1,10 +1,8 @@
 //! The data of stored messages: chains of equal blocks, so that the store cannot fragment, and
 //! credit that was granted can always be honoured.
 
-use crate::{
-    memory::{NONE, Pool},
-    types::BLOCK_BYTES,
-};
+use crate::memory::{NONE, Pool};
+use crate::types::BLOCK_BYTES;
 
 pub(super) type Blocks = Pool<Block, 0>;
 

@@ -11,13 +11,13 @@ use core::{mem, ops::Index};
 use blocks::Blocks;
 pub(crate) use record::{Content, GetReply, Place, Record};
 
-use super::{EndpointId, RecordId, endpoint::EndpointEntry, regions::Regions};
-use crate::{
-    matching::{Pattern, UnexpectedQueue, source_in},
-    memory::{Arena, Links, List, Nodes, Pool, footprint},
-    types::{BLOCK_BYTES, Error, Limits, MAX_ENTRIES, MessageHeader, Resource, Stored, Usage},
-    wire::{Credit, ReceiveLimits, WireRequestId},
+use super::{EndpointEntry, EndpointId, RecordId, Regions};
+use crate::matching::{Pattern, UnexpectedQueue, source_in};
+use crate::memory::{Arena, Links, List, Nodes, Pool, footprint};
+use crate::types::{
+    BLOCK_BYTES, Error, Limits, MAX_ENTRIES, MessageHeader, Resource, Stored, Usage,
 };
+use crate::wire::{Credit, ReceiveLimits, WireRequestId};
 
 /// A record's chain among held messages, or in a queue of replies.
 pub(super) const QUEUE_CHAIN: usize = 0;

@@ -1,11 +1,9 @@
 //! One entry of the store: a message from a peer, or a reply that it waits for.
 
 use super::blocks::Chain;
-use crate::{
-    state::{EndpointId, RegionId},
-    types::{Error, INLINE_BYTES, MessageHeader, Window},
-    wire::{Credit, WireRequestId},
-};
+use crate::state::{EndpointId, RegionId};
+use crate::types::{Error, INLINE_BYTES, MessageHeader, Window};
+use crate::wire::{Credit, WireRequestId};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Place {
