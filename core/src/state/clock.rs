@@ -4,7 +4,8 @@ use core::{mem, time::Duration};
 
 /// The most passes between two readings of the precise clock, which costs several idle passes.
 const MAX_STRIDE: u32 = 32;
-/// The most passes between two looks at the coarse clock, which costs a quarter of one.
+/// The passes between two looks at the coarse clock, which costs a quarter of one, while the program
+/// spins. Otherwise each pass looks.
 const COARSE_STRIDE: u32 = 4;
 /// Readings further apart than this mean that passes are slow or rare, so each gets its own.
 const SLOW_NS: u64 = 100_000;
@@ -13,6 +14,7 @@ pub(crate) fn nanoseconds(duration: Duration) -> u64 {
     duration.as_nanos().try_into().unwrap_or(u64::MAX)
 }
 
+#[derive(Default)]
 pub(crate) struct Clock {
     now_ns: u64,
     /// The host's coarse clock at the last reading.
@@ -28,15 +30,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn new(now_ns: u64) -> Self {
-        Self {
-            now_ns,
-            tick: 0,
-            countdown: 1,
-            stride: 1,
-            housekept_ns: now_ns,
-            armed: false,
-            signalled: false,
-        }
+        Self { now_ns, countdown: 1, stride: 1, housekept_ns: now_ns, ..Self::default() }
     }
 
     /// The last reading.
@@ -49,7 +43,7 @@ impl Clock {
     #[inline]
     pub fn count_pass(&mut self) -> bool {
         self.countdown -= 1;
-        self.countdown.is_multiple_of(COARSE_STRIDE)
+        self.countdown.is_multiple_of(COARSE_STRIDE) || self.stride < MAX_STRIDE
     }
 
     /// Whether a new reading is needed. The coarse `tick` catches a program that was spinning and

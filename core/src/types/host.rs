@@ -12,7 +12,7 @@ pub trait Host: Send {
     /// Monotonic nanoseconds. A panic here may abort.
     fn now_ns(&mut self) -> u64;
 
-    /// Any number that changes every few milliseconds. Every fourth pass asks for it, to learn whether
+    /// Any number that changes every few milliseconds. Passes ask for it, to learn whether
     /// the program has been away, so a host with a cheaper clock than `now_ns` should use that.
     fn coarse_time(&mut self) -> u64 {
         self.now_ns() >> 20

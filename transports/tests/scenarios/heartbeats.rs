@@ -33,9 +33,10 @@ fn stopped_peer_is_silent_after_the_timeout_and_responsive_when_it_goes_on(kind:
         let start = Instant::now();
         assert_delivers(&mut watcher, endpoint, &mut peer);
         while watcher.poll() != 0 {}
-        // Each of these passes ends a period, however late it is.
+        // Each of these rounds ends a period, however late it is. Four passes learn the time.
         for _ in 0..5 {
             sleep(2 * PERIOD);
+            (0..3).for_each(|_| _ = watcher.poll());
             while watcher.poll() != 0 {}
         }
         assert!(count(&watcher, EventKind::Silent) == round && start.elapsed() >= TIMEOUT);
