@@ -75,12 +75,10 @@ pub struct Group<const CHAIN: usize = 0> {
 }
 
 impl<const CHAIN: usize> Nodes<0> for [Group<CHAIN>] {
-    #[inline]
     fn links(&self, index: u32) -> &Links {
         &self[index as usize].links
     }
 
-    #[inline]
     fn links_mut(&mut self, index: u32) -> &mut Links {
         &mut self[index as usize].links
     }
@@ -101,25 +99,21 @@ impl<const CHAIN: usize, Groups: DerefMut<Target = [Group<CHAIN>]>> Arbiter<CHAI
     }
 
     /// Whether no group is scheduled.
-    #[inline]
     pub fn is_idle(&self) -> bool {
         self.ready.is_empty() && self.sitting_out.is_empty()
     }
 
     /// A group's elements in order. A purge walks them, and removes those that it wants.
-    #[inline]
     pub fn elements(&self, group: u32) -> List<CHAIN> {
         self.groups[group as usize].elements
     }
 
     /// Appends an element to a group, and does not schedule it.
-    #[inline]
     pub fn push(&mut self, nodes: &mut (impl Nodes<CHAIN> + ?Sized), group: u32, element: u32) {
         self.groups[group as usize].elements.push(nodes, element);
     }
 
     /// Takes an element out of its group. A group that becomes empty is parked.
-    #[inline]
     pub fn remove(&mut self, nodes: &mut (impl Nodes<CHAIN> + ?Sized), group: u32, element: u32) {
         let elements = &mut self.groups[group as usize].elements;
         elements.remove(nodes, element);
@@ -129,7 +123,6 @@ impl<const CHAIN: usize, Groups: DerefMut<Target = [Group<CHAIN>]>> Arbiter<CHAI
     }
 
     /// Gives a group turns, unless it is empty or has them already.
-    #[inline]
     pub fn schedule(&mut self, group: u32) {
         let Group { elements, place, .. } = self.groups[group as usize];
         if place == Place::Parked && !elements.is_empty() {
@@ -138,7 +131,6 @@ impl<const CHAIN: usize, Groups: DerefMut<Target = [Group<CHAIN>]>> Arbiter<CHAI
     }
 
     /// Starts a dispatch of at most `turns` turns.
-    #[inline]
     pub fn begin(&mut self, turns: u32) -> Budget {
         while let Some(group) = self.sitting_out.first() {
             self.move_to(group, Place::Ready);
@@ -147,7 +139,6 @@ impl<const CHAIN: usize, Groups: DerefMut<Target = [Group<CHAIN>]>> Arbiter<CHAI
     }
 
     /// The next turn of this dispatch.
-    #[inline]
     pub fn next(&self, budget: &mut Budget) -> Option<Turn> {
         let group = self.ready.first()?;
         budget.0 = budget.0.checked_sub(1)?;
@@ -155,7 +146,6 @@ impl<const CHAIN: usize, Groups: DerefMut<Target = [Group<CHAIN>]>> Arbiter<CHAI
     }
 
     /// Ends a turn, whose element must still be in its group.
-    #[inline]
     pub fn answer(
         &mut self,
         nodes: &mut (impl Nodes<CHAIN> + ?Sized),

@@ -92,19 +92,16 @@ impl Mapping {
     }
 
     /// The first byte.
-    #[inline]
     pub fn start(&self) -> NonNull<u8> {
         self.start
     }
 
     /// The length in bytes that was asked for.
-    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }
 
     /// All the bytes.
-    #[inline]
     pub fn bytes(&self) -> NonNull<[u8]> {
         NonNull::slice_from_raw_parts(self.start, self.len)
     }

@@ -81,7 +81,7 @@ impl<T: Transport> Context<T> {
     /// ```
     pub fn close(&mut self, peer: Endpoint, timeout: Duration) -> Result<Posted, Error> {
         if let State::Ended(error) = self.endpoints.get(peer)?.state() {
-            let status = status_after_end(&self.protocols[peer.index() as usize].flushes, error);
+            let status = status_after_end(&self.protocols[peer.index()].flushes, error);
             self.release_endpoint(peer.index());
             let completion = Completion::immediate(peer, 0, Buffer::empty());
             return Ok(Posted::Done(Completion { status, ..completion }));
@@ -107,7 +107,7 @@ impl<T: Transport> Context<T> {
         if let State::Ended(_) = entry.state() {
             return self.close(peer, timeout);
         }
-        if self.protocols[peer.index() as usize].close.is_some() {
+        if self.protocols[peer.index()].close.is_some() {
             return Err(Error::Closed);
         }
         if entry.is_open() && !entry.thresholds().peer_is_extended {

@@ -46,7 +46,7 @@ impl<T: Transport> Context<T> {
     /// An endpoint's state, transport, thresholds and counters.
     pub fn endpoint_info(&self, peer: Endpoint) -> Result<EndpointInfo<'_>, Error> {
         self.endpoints.get(peer)?;
-        let protocols = &self.protocols[peer.index() as usize];
+        let protocols = &self.protocols[peer.index()];
         let passed_over = protocols.wireup.passed_over();
         let lanes = protocols.lanes.as_ref().map_or(&[][..], |lanes| lanes.infos());
         Ok(EndpointInfo { passed_over, lanes, ..self.describe(peer.index()) })

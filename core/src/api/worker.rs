@@ -100,14 +100,12 @@ impl<T: Transport> Drop for Waiting<'_, T> {
 impl<T: Transport> Deref for Worker<T> {
     type Target = Context<T>;
 
-    #[inline]
     fn deref(&self) -> &Context<T> {
         &self.0
     }
 }
 
 impl<T: Transport> DerefMut for Worker<T> {
-    #[inline]
     fn deref_mut(&mut self) -> &mut Context<T> {
         &mut self.0
     }

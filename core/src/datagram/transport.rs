@@ -242,7 +242,6 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         }
     }
 
-    #[inline]
     fn consume(&mut self, _link: LinkId) {}
 
     fn event(&mut self) -> Option<LinkEvent> {

@@ -129,31 +129,26 @@ impl RingMemory<'_> {
 unsafe impl Storage for RingMemory<'_> {
     type Atomics = Native;
 
-    #[inline]
     fn geometry(&self) -> Geometry {
         self.geometry
     }
 
-    #[inline]
     fn limit(&self) -> &AtomicU32 {
         // SAFETY: the limit lies just before the frames, and is only ever accessed atomically.
         unsafe { self.frames.byte_sub(LIMIT_BYTES).cast().as_ref() }
     }
 
-    #[inline]
     unsafe fn mark(&self, offset: usize) -> &AtomicU32 {
         // SAFETY: the caller's promise. Plain writes of the word, as part of a body, are ordered
         // with these accesses by the ring's protocol.
         unsafe { self.frames.add(offset).cast().as_ref() }
     }
 
-    #[inline]
     unsafe fn lines(&self, offset: usize, _bytes: usize) -> NonNull<u8> {
         // SAFETY: the caller's promise.
         unsafe { self.frames.add(offset) }
     }
 
-    #[inline]
     fn start(&self) -> *const u8 {
         self.frames.as_ptr()
     }

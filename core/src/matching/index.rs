@@ -135,7 +135,6 @@ impl Index {
         }
     }
 
-    #[inline]
     fn bucket(&self, key: Key) -> usize {
         const GOLDEN: u64 = 0x9e37_79b9_7f4a_7c15;
         let mix = |word: u64| (word ^ word >> 32).wrapping_mul(GOLDEN);

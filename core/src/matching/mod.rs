@@ -40,7 +40,6 @@ pub struct Pattern {
 
 impl Pattern {
     /// Whether a message with this tag and source matches.
-    #[inline]
     pub fn accepts(&self, tag: u64, source: u32) -> bool {
         (self.tag ^ tag) & self.mask == 0
             && (self.source == source || self.source == any_source_like(source))
@@ -51,13 +50,11 @@ impl Pattern {
     }
 
     /// The index of the endpoint that it names as its source.
-    #[inline]
     fn endpoint(&self) -> Option<u32> {
         (self.source | SPACE_BITS != NONE).then_some(self.source & !SPACE_BITS)
     }
 
     /// The key under which it finds its messages, when its class is the `number`-th of its index.
-    #[inline]
     fn key(&self, number: usize) -> Key {
         let class = self.class();
         class.key(number, self.tag, if class.directed { self.source } else { !self.source })
@@ -73,7 +70,6 @@ struct Class {
 
 impl Class {
     /// The key of a message, when this is the `number`-th class of its index.
-    #[inline]
     fn key(self, number: usize, tag: u64, source: u32) -> Key {
         let source = if self.directed { source } else { source & SPACE_BITS };
         Key { word: tag & self.mask, scope: source << 3 | number as u32 }

@@ -28,7 +28,6 @@ struct Recent {
 }
 
 impl Recent {
-    #[inline]
     fn new(receive: u32, pattern: Pattern) -> Self {
         let Pattern { tag, mask, source } = pattern;
         match pattern.endpoint() {
@@ -37,7 +36,6 @@ impl Recent {
         }
     }
 
-    #[inline]
     fn accepts(&self, tag: u64, source: u32) -> bool {
         (self.tag ^ tag) & self.mask == 0 && source & self.source_mask == self.source
     }
@@ -110,7 +108,6 @@ impl Receives {
     }
 
     /// Whether there is no receive.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.recent.is_empty() && self.indexed_count == 0
     }

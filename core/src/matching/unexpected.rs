@@ -79,7 +79,6 @@ impl UnexpectedQueue {
     }
 
     /// The number of messages.
-    #[inline]
     pub fn count(&self) -> usize {
         self.count
     }

@@ -56,19 +56,16 @@ impl<const CHAIN: usize> Default for List<CHAIN> {
 
 impl<const CHAIN: usize> List<CHAIN> {
     /// Whether there is no entry.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.head == NONE
     }
 
     /// The oldest entry.
-    #[inline]
     pub fn first(&self) -> Option<u32> {
         present(self.head)
     }
 
     /// The newest entry.
-    #[inline]
     pub fn last(&self) -> Option<u32> {
         present(self.tail)
     }

@@ -87,7 +87,6 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     }
 
     /// The number of entries that are not free.
-    #[inline]
     pub fn used(&self) -> usize {
         self.used as usize
     }

@@ -15,17 +15,14 @@ impl<T: Copy + Default, const N: usize> Default for Ring<T, N> {
 }
 
 impl<T: Copy, const N: usize> Ring<T, N> {
-    #[inline]
     pub fn len(&self) -> usize {
         self.tail.wrapping_sub(self.head) as usize
     }
 
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.head == self.tail
     }
 
-    #[inline]
     pub fn is_full(&self) -> bool {
         self.len() == N
     }

@@ -83,7 +83,6 @@ impl<T, const FLAT: bool> Table<T, FLAT> {
     }
 
     /// Whether there is an entry at `index`.
-    #[inline]
     pub fn contains(&self, index: u32) -> bool {
         (index as usize) < self.first.len() || (!FLAT && (index as usize) < self.len())
     }

@@ -17,7 +17,6 @@ impl<Nodes: DerefMut<Target = [u64]>> TimerTree<Nodes> {
         Self { nodes }
     }
 
-    #[inline]
     pub fn earliest_ns(&self) -> Option<u64> {
         Some(self.nodes[1]).filter(|&deadline_ns| deadline_ns != NEVER)
     }
@@ -33,7 +32,6 @@ impl<Nodes: DerefMut<Target = [u64]>> TimerTree<Nodes> {
 
     /// Sets a timer unless it is due sooner. Busy links keep putting their deadlines off, and it
     /// is cheaper to find that out when the timer fires.
-    #[inline]
     pub fn set_if_sooner(&mut self, timer: usize, deadline_ns: u64) {
         if deadline_ns < self.nodes[self.nodes.len() / 2 + timer] {
             self.set(timer, deadline_ns);
@@ -45,7 +43,6 @@ impl<Nodes: DerefMut<Target = [u64]>> TimerTree<Nodes> {
     }
 
     /// Clears a timer that is due, and returns it with its deadline.
-    #[inline]
     pub fn pop(&mut self, now_ns: u64) -> Option<(usize, u64)> {
         let deadline_ns = self.earliest_ns().filter(|&deadline_ns| deadline_ns <= now_ns)?;
         let (mut node, timers) = (1, self.nodes.len() / 2);

@@ -92,7 +92,7 @@ impl<T: Transport> Context<T> {
         if entry.list() == Some(RequestList::Outstanding)
             && !matches!(state, RequestState::Flush(_))
         {
-            self.protocols[entry.endpoint() as usize].flushes.note_error(error, entry.epoch());
+            self.protocols[entry.endpoint()].flushes.note_error(error, entry.epoch());
         }
         self.environment.trace_step("failure in phase", state.name());
         self.environment.trace_step("failure awaiting", entry.awaited().name());

@@ -1,7 +1,7 @@
 //! A worker's parts.
 
 use crate::matching::Receives;
-use crate::memory::{Arena, Table, footprint};
+use crate::memory::{Arena, FlatTable, Table, footprint};
 use crate::protocol::{
     Connection, EndpointProtocols, RequestState, active::ActiveMessages, lanes::Lanes, rma::Exports,
 };
@@ -32,7 +32,7 @@ pub struct Context<T: Transport, Unsized: ?Sized = [()]> {
 
     // The protocols' own state: of each request, each endpoint and each link.
     pub(super) states: Table<RequestState>,
-    pub(crate) protocols: &'static mut [EndpointProtocols<T::Name>],
+    pub(crate) protocols: FlatTable<EndpointProtocols<T::Name>>,
     pub(super) exports: &'static mut [Exports],
     pub(crate) active: ActiveMessages,
 
@@ -90,6 +90,8 @@ impl<T: Transport> Context<T, [(); 0]> {
         let (arena, requests) = (&mut Arena::new(memory), Requests::capacity(limits));
         // Each pool has its own salt, so that it does not accept the handles of another.
         let salt = |pool: u32| config.salt().rotate_left(pool * 8);
+        let mut protocols = FlatTable::<EndpointProtocols<_>>::new(arena, limits.peers);
+        (0..limits.peers as u32).for_each(|it| protocols[it].lanes = Lanes::new(arena, limits));
         Ok(Self {
             clock: Clock::new(host.now_ns()),
             queues: SendQueues::new(arena, limits.peers),
@@ -104,11 +106,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             counters: Counters::new(arena, limits.peers),
             sampling: Sampling::default(),
             states: Table::new(arena, requests),
-            protocols: {
-                let protocols = arena.take(limits.peers, EndpointProtocols::default);
-                protocols.iter_mut().for_each(|it| it.lanes = Lanes::new(arena, limits));
-                protocols
-            },
+            protocols,
             exports: arena.take(limits.links(), Exports::default),
             active: ActiveMessages::new(arena, limits),
             transport,
@@ -138,7 +136,7 @@ impl<T: Transport> Context<T> {
             copied: false,
         };
         let parts = Parts {
-            protocols: &mut self.protocols[endpoint as usize],
+            protocols: &mut self.protocols[endpoint],
             requests: &mut self.requests,
             states: &mut self.states,
             store: &mut self.store,

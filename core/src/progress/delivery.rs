@@ -193,7 +193,7 @@ impl<T: Transport> Context<T> {
     }
 
     fn ask_for_verdict(&mut self, endpoint: Endpoint, handler: &mut (impl Handler<T> + ?Sized)) {
-        let wireup = &self.protocols[endpoint.index() as usize].wireup;
+        let wireup = &self.protocols[endpoint.index()].wireup;
         let peer = self.endpoints[endpoint.index()].peer_id();
         let (Some(listener), Some(peer)) = (wireup.listener(), peer) else { return };
         let request = ConnectRequest {

@@ -9,7 +9,7 @@ use crate::protocol::RequestState;
 use crate::protocol::close::{CANNOT_DRAIN, Close, DrainStep};
 use crate::protocol::flush::Flush;
 use crate::state::{
-    Data, Delivery, EndpointId, EndpointTask, PendingControl, RequestList, Task, nanoseconds,
+    Data, Delivery, EndpointId, EndpointTask, PendingControl, RequestList, nanoseconds,
 };
 use crate::transport::Transport;
 use crate::types::{Endpoint, Error, Handle};
@@ -21,15 +21,14 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start_drain(&mut self, peer: Endpoint, timeout: Duration) -> Handle {
         let (state, endpoint) = (RequestState::Flush(Flush::default()), peer.index());
         let handle = self.open_request(Some(peer), state, Data::default(), Delivery::Caller);
-        self.protocols[endpoint as usize].close = Some(Close::draining(handle.index()));
-        self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));
+        self.protocols[endpoint].close = Some(Close::draining(handle.index()));
+        self.run_after(EndpointTask::CloseDeadline.of(endpoint), nanoseconds(timeout));
         self.step_drain(endpoint);
         handle
     }
 
     pub(super) fn step_drain(&mut self, endpoint: EndpointId) {
-        let (entry, protocols) =
-            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize]);
+        let (entry, protocols) = (&mut self.endpoints[endpoint], &mut self.protocols[endpoint]);
         let Some(close) = protocols.close.as_mut().filter(|close| close.is_draining()) else {
             return;
         };
@@ -37,7 +36,7 @@ impl<T: Transport> Context<T> {
         let is_receiving = self.requests.first(endpoint, RequestList::Other).is_some();
         match close.step_drain(entry, is_receiving || self.requests.has_completions()) {
             DrainStep::Wait => {
-                self.run_after(Task::Endpoint(endpoint, EndpointTask::Drain), POLL_NS);
+                self.run_after(EndpointTask::Drain.of(endpoint), POLL_NS);
                 self.settle(endpoint);
             }
             step => {
@@ -53,14 +52,14 @@ impl<T: Transport> Context<T> {
 
     /// Gives up a drain, for a plain close that takes its place.
     pub(super) fn cancel_drain(&mut self, endpoint: EndpointId) {
-        if let Some(drain) = self.protocols[endpoint as usize].close.take() {
+        if let Some(drain) = self.protocols[endpoint].close.take() {
             self.requests[drain.request()].note(Err(Error::Cancelled));
             self.complete(drain.request());
         }
     }
 
     pub(super) fn on_drained(&mut self, endpoint: EndpointId) {
-        if let Some(close) = &mut self.protocols[endpoint as usize].close {
+        if let Some(close) = &mut self.protocols[endpoint].close {
             close.on_drained();
         }
     }
@@ -70,16 +69,16 @@ impl<T: Transport> Context<T> {
 impl<T: Transport> Context<T> {
     pub(super) fn on_drain(&mut self, endpoint: EndpointId) {
         self.endpoints[endpoint].stop_sending();
-        self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::AnswerDrain));
+        self.timers.run_soon(EndpointTask::AnswerDrain.of(endpoint));
     }
 
     pub(super) fn answer_drain(&mut self, endpoint: EndpointId) {
         let entry = &mut self.endpoints[endpoint];
-        if entry.queued_operations() == 0 && !self.protocols[endpoint as usize].flushes.has_rma() {
+        if entry.queued_operations() == 0 && !self.protocols[endpoint].flushes.has_rma() {
             entry.raise_control(PendingControl::DRAINED);
             self.settle(endpoint);
         } else {
-            self.run_after(Task::Endpoint(endpoint, EndpointTask::AnswerDrain), POLL_NS);
+            self.run_after(EndpointTask::AnswerDrain.of(endpoint), POLL_NS);
         }
     }
 }

@@ -149,7 +149,7 @@ impl<T: Transport> Context<T> {
         match (result, self.links.lane(link)) {
             (Err(error), _) => self.on_link_down(link, error),
             (Ok(()), Some((endpoint, _))) => {
-                self.protocols[endpoint as usize].heartbeats.note_frame();
+                self.protocols[endpoint].heartbeats.note_frame();
                 self.settle(endpoint);
             }
             (Ok(()), None) => {}
@@ -175,7 +175,7 @@ impl<T: Transport> Context<T> {
                 self.on_message(endpoint, Announcement { message, len, reply_to, data }, None)
             }
             Frame::PutNotification(message) => {
-                if self.protocols[endpoint as usize].flushes.has_peer_put_failed() {
+                if self.protocols[endpoint].flushes.has_peer_put_failed() {
                     self.return_credit(endpoint, Credit::HEADER);
                     return Ok(());
                 }
@@ -256,7 +256,7 @@ impl<T: Transport> Context<T> {
     /// A put, a get or an atomic of which we are the target.
     fn on_rma(&mut self, endpoint: EndpointId, frame: Frame, body: &[u8]) -> Result<(), Error> {
         let (entry, flushes) =
-            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize].flushes);
+            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint].flushes);
         let (transport, regions) = (&mut self.transport, &mut self.regions);
         match frame {
             Frame::Put { address, epoch } => {
@@ -344,7 +344,7 @@ impl<T: Transport> Context<T> {
             }
             Frame::Data { request } => self.data_destination(source, request, len).map(Some),
             Frame::Put { address, epoch } => {
-                let flushes = &mut self.protocols[endpoint as usize].flushes;
+                let flushes = &mut self.protocols[endpoint].flushes;
                 let admitted = target::admit_put(&self.regions, flushes, address, epoch, len);
                 Ok(admitted.map(|(region, span)| {
                     self.regions.pin(region);
@@ -354,7 +354,7 @@ impl<T: Transport> Context<T> {
             _ => Err(TOO_LONG),
         };
         if let Ok(Some((filling, range))) = destination {
-            self.protocols[endpoint as usize].filling = Some(filling);
+            self.protocols[endpoint].filling = Some(filling);
             // SAFETY: the request awaits this data, or the region is pinned, until `on_filled` or
             // until the link is closed.
             if unsafe { self.transport.receive_into(link, range) } == Finish::Now {
@@ -377,7 +377,7 @@ impl<T: Transport> Context<T> {
     }
 
     pub(super) fn on_filled(&mut self, endpoint: EndpointId) {
-        match self.protocols[endpoint as usize].filling.take() {
+        match self.protocols[endpoint].filling.take() {
             Some(Filling::Request { request, len }) => self.on_data_arrived(request, len),
             Some(Filling::Region(region)) => self.regions.unpin(region),
             None => self.on_lane_filled(endpoint, FIRST),

@@ -10,40 +10,33 @@ use crate::types::{Completion, ConnectRequest, Event, Message, Verdict};
 /// shown counts as delivered, and the worker stays usable.
 pub trait Handler<T: Transport> {
     /// An active message has arrived. By default its id counts as unknown.
-    #[inline]
     fn on_message(&mut self, cx: &mut Context<T>, message: Message<'_>) {
         cx.drop_unknown(message);
     }
 
     /// A request has ended.
-    #[inline]
     fn on_completion(&mut self, _cx: &mut Context<T>, _completion: Completion) {}
 
     /// Something has happened to an endpoint.
-    #[inline]
     fn on_event(&mut self, _cx: &mut Context<T>, _event: Event) {}
 
     /// Someone asks a listener for a connection. By default it is accepted.
-    #[inline]
     fn on_request(&mut self, _cx: &mut Context<T>, _request: &ConnectRequest) -> Verdict {
         Verdict::Accept
     }
 
     /// A pass is about to read frames. Returns how much work of the program's own it did.
-    #[inline]
     fn on_pass(&mut self, _cx: &mut Context<T>) -> usize {
         0
     }
 
     /// A wait is about to sleep. `false` says that the program has work of its own, and makes
     /// another pass follow at once.
-    #[inline]
     fn may_sleep(&mut self) -> bool {
         true
     }
 
     /// Whether to behave as [`Hold`], and see nothing in this pass.
-    #[inline]
     fn holds(&self) -> bool {
         false
     }
@@ -55,7 +48,6 @@ pub trait Handler<T: Transport> {
 pub struct Hold;
 
 impl<T: Transport> Handler<T> for Hold {
-    #[inline]
     fn holds(&self) -> bool {
         true
     }

@@ -16,7 +16,7 @@ const BUDGET: usize = 32;
 impl<T: Transport> Context<T> {
     /// Those of an endpoint that has agreed on lanes.
     fn lanes(&mut self, endpoint: EndpointId) -> Option<&mut Lanes> {
-        self.protocols[endpoint as usize].lanes.as_deref_mut().filter(|it| it.count() != 0)
+        self.protocols[endpoint].lanes.as_deref_mut().filter(|it| it.count() != 0)
     }
 
     /// Wireup has finished.
@@ -33,8 +33,7 @@ impl<T: Transport> Context<T> {
     /// Ends the lanes that have stalled, opens those that are due, and sends what waits.
     pub(super) fn run_lanes(&mut self, endpoint: EndpointId) {
         let now_ns = self.environment.now_ns();
-        let (entry, protocols) =
-            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize]);
+        let (entry, protocols) = (&mut self.endpoints[endpoint], &mut self.protocols[endpoint]);
         let Some(lanes) = &mut protocols.lanes else { return };
         let (stalled, count) = (lanes.check(entry, &protocols.flushes, now_ns), lanes.count());
         lanes.reassign(now_ns);
@@ -46,16 +45,16 @@ impl<T: Transport> Context<T> {
             self.connect_lane(endpoint, lane, now_ns);
         }
         (0..count).for_each(|lane| self.send_on_lane(endpoint, lane));
-        if let Some(lanes) = &mut self.protocols[endpoint as usize].lanes
+        if let Some(lanes) = &mut self.protocols[endpoint].lanes
             && let Some(due_ns) = lanes.plan_next_ns(&self.endpoints[endpoint], now_ns)
         {
-            self.timers.run_by(Task::Endpoint(endpoint, EndpointTask::Lanes), due_ns);
+            self.timers.run_by(EndpointTask::Lanes.of(endpoint), due_ns);
         }
         self.settle(endpoint);
     }
 
     fn connect_lane(&mut self, endpoint: EndpointId, lane: usize, now_ns: u64) {
-        let Some(lanes) = &mut self.protocols[endpoint as usize].lanes else { return };
+        let Some(lanes) = &mut self.protocols[endpoint].lanes else { return };
         let entry = &self.endpoints[endpoint];
         match lanes.connect(lane, &mut self.transport, &mut self.links, entry, now_ns) {
             Ok(()) => self.keep_a_link_free(),
@@ -188,7 +187,7 @@ impl<T: Transport> Context<T> {
         frame: LaneFrame,
         len: usize,
     ) -> Result<(), Error> {
-        let lanes = self.protocols[endpoint as usize].lanes.as_deref_mut().ok_or(OUT_OF_TURN);
+        let lanes = self.protocols[endpoint].lanes.as_deref_mut().ok_or(OUT_OF_TURN);
         let memory = lanes
             .and_then(|it| it.begin_filling(lane, frame, len, &self.requests, &mut self.regions));
         if let Ok(Some(memory)) = memory {
@@ -217,7 +216,7 @@ impl<T: Transport> Context<T> {
     /// Takes an event of a further lane.
     pub(super) fn on_lane_event(&mut self, endpoint: EndpointId, lane: usize, event: LinkEvent) {
         match event {
-            LinkEvent::Up(_) => self.lanes(endpoint).into_iter().for_each(|it| it.on_link_up(lane)),
+            LinkEvent::Up(_) if let Some(lanes) = self.lanes(endpoint) => lanes.on_link_up(lane),
             LinkEvent::Filled(_) => self.on_lane_filled(endpoint, lane),
             LinkEvent::Finished { token, .. } => self.on_finished(endpoint, lane, token, 0),
             _ => {}

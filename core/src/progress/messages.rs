@@ -65,7 +65,7 @@ impl<T: Transport> Context<T> {
                 self.end_eager(incoming);
             }
             None => {
-                let assembly = &mut self.protocols[endpoint as usize].assembly;
+                let assembly = &mut self.protocols[endpoint].assembly;
                 assembly.begin(&mut self.endpoints[endpoint], incoming);
             }
         }
@@ -74,7 +74,7 @@ impl<T: Transport> Context<T> {
 
     pub(super) fn on_fragment(&mut self, endpoint: EndpointId, body: &[u8]) -> Result<(), Error> {
         let (entry, assembly) =
-            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize].assembly);
+            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint].assembly);
         if let Some(whole) =
             assembly.on_fragment(entry, &mut self.store, &mut self.requests, body)?
         {
@@ -85,7 +85,7 @@ impl<T: Transport> Context<T> {
 
     pub(super) fn on_abort_fragments(&mut self, endpoint: EndpointId) -> Result<(), Error> {
         let (entry, assembly) =
-            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint as usize].assembly);
+            (&mut self.endpoints[endpoint], &mut self.protocols[endpoint].assembly);
         match assembly.on_abort(entry, &mut self.store, &mut self.requests)? {
             Incoming { receive: Some(receive), .. } => self.release_request(receive),
             Incoming { record, .. } => self.free_record(record),

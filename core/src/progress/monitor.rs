@@ -31,8 +31,8 @@ impl<T: Transport> Context<T> {
     /// All but the lanes and the routes that were passed over, so that it borrows nothing.
     pub(crate) fn describe(&self, endpoint: EndpointId) -> EndpointInfo<'static> {
         let entry = &self.endpoints[endpoint];
-        let heartbeats = &self.protocols[endpoint as usize].heartbeats;
-        let (wireup, thresholds) = (&self.protocols[endpoint as usize].wireup, entry.thresholds());
+        let heartbeats = &self.protocols[endpoint].heartbeats;
+        let (wireup, thresholds) = (&self.protocols[endpoint].wireup, entry.thresholds());
         let (held, share) = (entry.receive_credit().held(), entry.receive_credit().share());
         let available = entry.send_credit().available();
         let bytes = |blocks: u32| (blocks as usize).saturating_mul(BLOCK_BYTES);
@@ -93,7 +93,7 @@ impl<T: Transport> Context<T> {
         }
         for _ in 0..if is_asleep { ENDPOINTS_BEFORE_SLEEP } else { ENDPOINTS_AWAKE } {
             let Some(index) = self.sampling.next(&self.endpoints) else { break };
-            self.protocols[index as usize].heartbeats.observe(&self.endpoints[index], now_ns);
+            self.protocols[index].heartbeats.observe(&self.endpoints[index], now_ns);
             let info = Some(&self.describe(index));
             self.environment.publish(Sample::Endpoint { index, now_ns, info });
         }

@@ -120,7 +120,7 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start_confirmation(&mut self, endpoint: Endpoint) -> Handle {
         let state = RequestState::Flush(Flush::confirmation());
         let handle = self.submit(endpoint, state, Data::default(), Delivery::Caller, false);
-        self.protocols[endpoint.index() as usize].flushes.end_epoch();
+        self.protocols[endpoint.index()].flushes.end_epoch();
         handle
     }
 
@@ -129,7 +129,7 @@ impl<T: Transport> Context<T> {
         let state = RequestState::Flush(Flush::default());
         let handle = self.open_request(Some(endpoint), state, Data::default(), Delivery::Caller);
         let (entry, requests) = (&mut self.endpoints[endpoint.index()], &mut self.requests);
-        self.protocols[endpoint.index() as usize].flushes.begin(entry, requests, handle.index());
+        self.protocols[endpoint.index()].flushes.begin(entry, requests, handle.index());
         handle
     }
 
@@ -153,7 +153,7 @@ impl<T: Transport> Context<T> {
                 self.requests.set_parent(part.index(), whole.index());
                 self.settle(endpoint);
             } else if !self.endpoints[endpoint].is_closing() {
-                let status = self.protocols[endpoint as usize].flushes.take_last_status();
+                let status = self.protocols[endpoint].flushes.take_last_status();
                 self.requests[whole.index()].note(status);
             }
         }
@@ -162,8 +162,7 @@ impl<T: Transport> Context<T> {
     }
 
     fn needs_flush(&self, endpoint: EndpointId) -> bool {
-        let (entry, flushes) =
-            (&self.endpoints[endpoint], &self.protocols[endpoint as usize].flushes);
+        let (entry, flushes) = (&self.endpoints[endpoint], &self.protocols[endpoint].flushes);
         entry.check_usable().is_ok() && flushes.is_needed(entry, &self.requests)
     }
 
@@ -172,7 +171,7 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start_fence(&mut self, endpoint: Endpoint) -> Result<(), Error> {
         let index = endpoint.index();
         let is_first = self.endpoints[index].queued_operations() == 0;
-        if is_first && self.protocols[index as usize].flushes.try_fence() {
+        if is_first && self.protocols[index].flushes.try_fence() {
             return Ok(());
         }
         self.reserve_requests(Some(endpoint), 1)?;
@@ -196,7 +195,7 @@ impl<T: Transport> Context<T> {
     ) -> Handle {
         let handle = self.open_request(Some(endpoint), state, data, delivery);
         let (endpoint, request) = (endpoint.index(), handle.index());
-        self.requests[request].set_epoch(self.protocols[endpoint as usize].flushes.epoch());
+        self.requests[request].set_epoch(self.protocols[endpoint].flushes.epoch());
         self.requests.link(request, RequestList::Outstanding);
         if self.endpoints[endpoint].is_clear() {
             self.step_or_enqueue(request, SendQueue::Operations);
@@ -299,7 +298,7 @@ impl<T: Transport> Context<T> {
         match &mut self.states[request] {
             RequestState::Flush(confirmation) => {
                 let (entry, requests) = (&mut self.endpoints[endpoint], &mut self.requests);
-                let flushes = &mut self.protocols[endpoint as usize].flushes;
+                let flushes = &mut self.protocols[endpoint].flushes;
                 return flushes.await_ack(entry, requests, request, confirmation);
             }
             RequestState::RendezvousReceive(receiver) => {

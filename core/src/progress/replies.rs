@@ -81,7 +81,7 @@ impl<T: Transport> Context<T> {
             self.queues.answer_reply(&mut self.store, &mut budget, turn, answer);
             if answer == Answer::Remove {
                 self.free_record(record);
-                if let Some(close) = &mut self.protocols[endpoint as usize].close {
+                if let Some(close) = &mut self.protocols[endpoint].close {
                     close.on_reply_sent(record);
                 }
             }

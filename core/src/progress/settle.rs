@@ -3,7 +3,7 @@
 
 use super::Context;
 use crate::protocol::{credit, heartbeat};
-use crate::state::{EndpointId, EndpointTask, PendingControl, RequestList, Senders, Task};
+use crate::state::{EndpointId, EndpointTask, PendingControl, RequestList, Senders};
 use crate::transport::Transport;
 use crate::types::Refusal;
 use crate::wire::Frame;
@@ -23,7 +23,7 @@ impl<T: Transport> Context<T> {
     }
 
     fn advance_flushes(&mut self, endpoint: EndpointId) {
-        while let protocols = &mut self.protocols[endpoint as usize]
+        while let protocols = &mut self.protocols[endpoint]
             && let entry = &mut self.endpoints[endpoint]
             && let Some(flush) =
                 protocols.flushes.advance(entry, &mut self.requests, &mut self.states)
@@ -52,7 +52,7 @@ impl<T: Transport> Context<T> {
         };
         self.endpoints[endpoint].wait_for_turn(Senders::CONTROL);
         if refusal == Refusal::Transport {
-            self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::RetrySends));
+            self.timers.run_soon(EndpointTask::RetrySends.of(endpoint));
         }
         false
     }
@@ -92,9 +92,9 @@ impl<T: Transport> Context<T> {
     fn schedule_close(&mut self, endpoint: EndpointId) {
         let entry = &self.endpoints[endpoint];
         if entry.is_closing()
-            && self.protocols[endpoint as usize].close.is_some_and(|close| close.has_step(entry))
+            && self.protocols[endpoint].close.is_some_and(|close| close.has_step(entry))
         {
-            self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::Close));
+            self.timers.run_soon(EndpointTask::Close.of(endpoint));
         }
     }
 
@@ -104,11 +104,11 @@ impl<T: Transport> Context<T> {
         if !senders.is_empty() && entry.is_open() {
             self.queues.schedule(endpoint, senders);
             if senders.contains(Senders::PIECES) && entry.thresholds().lanes > 1 {
-                self.timers.run_soon(Task::Endpoint(endpoint, EndpointTask::Lanes));
+                self.timers.run_soon(EndpointTask::Lanes.of(endpoint));
             }
         }
         if let Some(due_ns) = entry.retry_turns_at_ns() {
-            self.timers.run_by(Task::Endpoint(endpoint, EndpointTask::RetrySends), due_ns);
+            self.timers.run_by(EndpointTask::RetrySends.of(endpoint), due_ns);
         }
     }
 }

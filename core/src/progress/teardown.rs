@@ -20,26 +20,26 @@ impl<T: Transport> Context<T> {
     pub(crate) fn start_close(&mut self, endpoint: Endpoint, timeout: Duration) -> Handle {
         self.cancel_drain(endpoint.index());
         let (handle, endpoint) = (self.open_flush(endpoint), endpoint.index());
-        self.run_after(Task::Endpoint(endpoint, EndpointTask::CloseDeadline), nanoseconds(timeout));
+        self.run_after(EndpointTask::CloseDeadline.of(endpoint), nanoseconds(timeout));
         self.begin_close(endpoint, handle.index());
         handle
     }
 
     /// Closes with a request that has begun as a flush.
     pub(super) fn begin_close(&mut self, endpoint: EndpointId, request: RequestId) {
-        self.protocols[endpoint as usize].close = Some(Close::new(request));
+        self.protocols[endpoint].close = Some(Close::new(request));
         self.endpoints[endpoint].begin_close();
         self.decline_all(endpoint, |record| record.place != Place::InUse);
         self.settle(endpoint);
     }
 
     pub(super) fn step_close(&mut self, endpoint: EndpointId) {
-        if self.protocols[endpoint as usize].close.is_some_and(|close| close.is_due()) {
+        if self.protocols[endpoint].close.is_some_and(|close| close.is_due()) {
             self.endpoints[endpoint].raise_control(PendingControl::CLOSE);
             self.settle(endpoint);
         }
         let entry = &self.endpoints[endpoint];
-        if self.protocols[endpoint as usize].close.is_some_and(|close| close.is_delivered(entry)) {
+        if self.protocols[endpoint].close.is_some_and(|close| close.is_delivered(entry)) {
             self.fail(endpoint, Error::Closed);
         }
     }
@@ -93,8 +93,7 @@ impl<T: Transport> Context<T> {
 
     /// Closes the link, fails every request that needs it, and drops the messages that do.
     fn end_endpoint(&mut self, endpoint: EndpointId, error: Error) {
-        let (entry, protocols) =
-            (&self.endpoints[endpoint], &mut self.protocols[endpoint as usize]);
+        let (entry, protocols) = (&self.endpoints[endpoint], &mut self.protocols[endpoint]);
         let (close, filling) = (protocols.close.take(), protocols.filling.take());
         if let Some(close) = close {
             self.requests.unlink(close.request());
@@ -134,7 +133,7 @@ impl<T: Transport> Context<T> {
         });
         if let Some(close) = close {
             self.environment.trace_step("end of close", close.name());
-            let status = close.status(&self.protocols[endpoint as usize].flushes, error);
+            let status = close.status(&self.protocols[endpoint].flushes, error);
             self.requests[close.request()].note(status);
             self.complete(close.request());
         }
@@ -183,7 +182,7 @@ impl<T: Transport> Context<T> {
     /// Closes an endpoint's link, if it has one, and returns it.
     pub(super) fn unlink(&mut self, endpoint: EndpointId) -> Option<LinkId> {
         let link = self.endpoints[endpoint].take_link()?;
-        self.protocols[endpoint as usize].attachments.detach_all(&mut self.transport, link);
+        self.protocols[endpoint].attachments.detach_all(&mut self.transport, link);
         self.close_link(link);
         Some(link)
     }

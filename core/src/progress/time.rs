@@ -15,7 +15,6 @@ const WAIT_HOUSEKEEPING_NS: u64 = 1_000_000;
 impl<T: Transport> Context<T> {
     /// The last reading of the host's clock, for what runs in [`Handler::on_pass`].
     #[doc(hidden)]
-    #[inline]
     pub fn clock_ns(&self) -> u64 {
         self.clock.now_ns()
     }

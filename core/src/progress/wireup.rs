@@ -21,12 +21,9 @@ impl<T: Transport> Context<T> {
         let entry = &mut self.endpoints[endpoint];
         let handle = entry.handle();
         entry.set_visible(true);
-        self.protocols[endpoint as usize].wireup.set_connect(connect);
+        self.protocols[endpoint].wireup.set_connect(connect);
         if let Some(timeout) = connect.timeout.filter(|_| !entry.is_open()) {
-            self.run_after(
-                Task::Endpoint(endpoint, EndpointTask::WireupDeadline),
-                nanoseconds(timeout),
-            );
+            self.run_after(EndpointTask::WireupDeadline.of(endpoint), nanoseconds(timeout));
         }
         if known.is_none() {
             if let Target::Worker(id, _) = connect.target {
@@ -40,7 +37,7 @@ impl<T: Transport> Context<T> {
     /// The endpoint that already is what `wanted` asks for.
     fn find_endpoint(&self, wanted: &Connect<T::Name>) -> Option<EndpointId> {
         let serves = |it: &&EndpointEntry| {
-            let wireup = &self.protocols[it.index() as usize].wireup;
+            let wireup = &self.protocols[it.index()].wireup;
             let transport = wireup.required_transport().unwrap_or(it.thresholds().link.name);
             it.check_sendable().is_ok()
                 && wanted.transport.is_none_or(|required| required == transport)
@@ -64,7 +61,7 @@ impl<T: Transport> Context<T> {
         self.store
             .reserve(limits.share(), |bytes| self.environment.more_memory(bytes))
             .inspect_err(|_| self.endpoints.free(endpoint))?;
-        self.protocols[endpoint as usize].reset();
+        self.protocols[endpoint].reset();
         Ok(endpoint)
     }
 
@@ -78,7 +75,7 @@ impl<T: Transport> Context<T> {
     }
 
     pub(super) fn connect_link(&mut self, endpoint: EndpointId) {
-        let wireup = &mut self.protocols[endpoint as usize].wireup;
+        let wireup = &mut self.protocols[endpoint].wireup;
         let next =
             wireup.connect(&mut self.transport, &mut self.links, &mut self.endpoints[endpoint]);
         self.keep_a_link_free();
@@ -86,8 +83,7 @@ impl<T: Transport> Context<T> {
     }
 
     pub(super) fn on_link_up(&mut self, endpoint: EndpointId) {
-        let (wireup, entry) =
-            (&mut self.protocols[endpoint as usize].wireup, &mut self.endpoints[endpoint]);
+        let (wireup, entry) = (&mut self.protocols[endpoint].wireup, &mut self.endpoints[endpoint]);
         match wireup.try_best_route_again(&mut self.transport, &mut self.links, entry) {
             Some(better) => {
                 self.unlink(endpoint);
@@ -103,8 +99,7 @@ impl<T: Transport> Context<T> {
         frame: Frame,
         body: &[u8],
     ) -> Result<(), Error> {
-        let (wireup, endpoints) =
-            (&mut self.protocols[endpoint as usize].wireup, &mut self.endpoints);
+        let (wireup, endpoints) = (&mut self.protocols[endpoint].wireup, &mut self.endpoints);
         let next =
             wireup.on_frame(&self.transport, endpoints, endpoint, &self.config, (frame, body))?;
         // Where both sides have connected at once, the link may be the one that the peer chose.
@@ -122,15 +117,15 @@ impl<T: Transport> Context<T> {
     }
 
     pub(super) fn on_open(&mut self, endpoint: EndpointId, was_called: bool) {
-        self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::WireupDeadline));
+        self.timers.cancel(EndpointTask::WireupDeadline.of(endpoint));
         let origin = self.transport.origin(self.endpoints[endpoint].link());
-        self.protocols[endpoint as usize].wireup.set_origin(origin);
+        self.protocols[endpoint].wireup.set_origin(origin);
         self.start_heartbeats(endpoint);
         self.start_lanes(endpoint, was_called);
     }
 
     pub(super) fn on_wireup_failed(&mut self, endpoint: EndpointId, error: Error) {
-        let wireup = &mut self.protocols[endpoint as usize].wireup;
+        let wireup = &mut self.protocols[endpoint].wireup;
         let next = wireup.on_link_down(&self.transport, &mut self.endpoints, endpoint, error);
         self.continue_wireup(endpoint, next);
     }
@@ -142,7 +137,7 @@ impl<T: Transport> Context<T> {
                 self.environment.trace_step("wireup", "retry");
                 self.unlink(endpoint);
                 self.endpoints[endpoint].set_state(State::Connecting);
-                self.run_after(Task::Endpoint(endpoint, EndpointTask::Connect), delay_ns);
+                self.run_after(EndpointTask::Connect.of(endpoint), delay_ns);
             }
             Next::Fail(error) => self.fail(endpoint, error),
         }
@@ -195,7 +190,7 @@ impl<T: Transport> Context<T> {
             Ok((caller, endpoint)) => {
                 self.timers.cancel(Task::Link(link));
                 self.links.set_role(link, Role::Owned(self.endpoints[endpoint].handle()));
-                let wireup = &mut self.protocols[endpoint as usize].wireup;
+                let wireup = &mut self.protocols[endpoint].wireup;
                 wireup.set_origin(self.transport.origin(link));
                 caller.adopt(wireup, &mut self.endpoints, endpoint, link, private_data)
             }
@@ -208,7 +203,8 @@ impl<T: Transport> Context<T> {
 
     /// A new endpoint, unless we are connecting to the same worker.
     fn endpoint_for(&mut self, caller: &Caller) -> Result<EndpointId, Rejection> {
-        match caller.crossing(self.config.worker_id(), &self.endpoints, self.protocols) {
+        let may_be_crossed = |it: EndpointId| self.protocols[it].wireup.take_may_be_crossed();
+        match caller.crossing(self.config.worker_id(), &self.endpoints, may_be_crossed) {
             Crossing::None => self.open_endpoint().map_err(|_| Rejection::Error(Error::PeerFull)),
             Crossing::KeepOurs => {
                 self.environment.trace_step("wireup", "crossed and kept");
@@ -217,7 +213,7 @@ impl<T: Transport> Context<T> {
             Crossing::TakeTheirs(endpoint) => {
                 self.environment.trace_step("wireup", "crossed and yielded");
                 self.unlink(endpoint);
-                self.timers.cancel(Task::Endpoint(endpoint, EndpointTask::Connect));
+                self.timers.cancel(EndpointTask::Connect.of(endpoint));
                 Ok(endpoint)
             }
         }

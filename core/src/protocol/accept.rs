@@ -1,6 +1,6 @@
 //! Wireup, from the side that is called: by its address, or through a listener.
 
-use super::{EndpointProtocols, wireup::Wireup};
+use super::wireup::Wireup;
 use crate::state::{EndpointEntry, EndpointId, Endpoints, PendingControl, PendingEvents, State};
 use crate::types::{Config, Error, LinkId, Listener, WorkerId};
 use crate::wire::{Rejection, VERSIONS};
@@ -42,11 +42,12 @@ impl Caller {
         }
     }
 
-    pub fn crossing<Name: Copy>(
+    /// `may_be_crossed` says, once for an endpoint, that a hello may be one that crossed its own.
+    pub fn crossing(
         &self,
         own_id: WorkerId,
         endpoints: &Endpoints,
-        protocols: &mut [EndpointProtocols<Name>],
+        mut may_be_crossed: impl FnMut(EndpointId) -> bool,
     ) -> Crossing {
         if self.listener.is_some() || self.id == own_id {
             return Crossing::None;
@@ -59,9 +60,8 @@ impl Caller {
         }
         // The hello of a link that the caller has given up for ours can arrive after its welcome.
         // If it is a new connection after all, the caller tries again, and is then let in.
-        let is_late =
-            |it: &EndpointEntry| protocols[it.index() as usize].wireup.take_may_be_crossed();
-        if own_id > self.id && endpoints.with_peer_id(self.id).any(is_late) {
+        if own_id > self.id && endpoints.with_peer_id(self.id).any(|it| may_be_crossed(it.index()))
+        {
             Crossing::KeepOurs
         } else {
             Crossing::None

@@ -32,13 +32,11 @@ impl ActiveMessages {
         Self { current: None, handler_room: room(), program_room: room() }
     }
 
-    #[inline]
     pub fn begin(&mut self, origin: Origin) {
         self.current = Some(origin);
     }
 
     /// Ends the message that the handler has returned from, and says whether it was kept.
-    #[inline]
     pub fn end(&mut self) -> bool {
         matches!(self.current.take(), Some(Origin::Kept))
     }

@@ -217,13 +217,11 @@ impl<T: Transport> Connection<'_, T> {
     }
 
     /// Counts a put, a get or an atomic, which the next flush must cover.
-    #[inline]
     pub fn note_remote_operation(&mut self) {
         self.endpoint.set_unflushed(true);
         self.traffic.count_remote_operation();
     }
 
-    #[inline]
     pub fn trace_sent(&mut self, header: Header, len: usize) {
         self.environment.trace_sent(Some(self.endpoint.handle()), header, len);
     }

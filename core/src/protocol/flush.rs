@@ -77,7 +77,6 @@ pub(crate) struct Flushes {
 
 /// What other protocols report.
 impl Flushes {
-    #[inline]
     pub fn epoch(&self) -> Serial {
         self.epoch
     }
@@ -104,7 +103,6 @@ impl Flushes {
     }
 
     /// Notes that a put or an atomic has left as a frame, which has no reply of its own.
-    #[inline]
     pub fn note_write_frame(&mut self) {
         self.unacknowledged = Some(self.last_request.next());
     }
@@ -280,7 +278,6 @@ impl Flushes {
     }
 
     /// Holds back an operation that would bypass frames, until those before the fence are done.
-    #[inline]
     pub fn check_fence<T: Transport>(&self, connection: &mut Connection<T>) -> Result<(), Blocked> {
         let Some(serial) = self.fenced else { return Ok(()) };
         self.request_ack(connection.endpoint, serial);

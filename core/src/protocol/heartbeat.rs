@@ -41,7 +41,6 @@ pub(crate) struct Heartbeats {
 }
 
 impl Heartbeats {
-    #[inline]
     pub fn note_frame(&mut self) {
         self.has_new_frame = true;
     }

@@ -85,7 +85,9 @@ impl<Name> EndpointProtocols<Name> {
     /// Makes them those of a new endpoint.
     pub fn reset(&mut self) {
         *self = Self { lanes: self.lanes.take(), ..Self::default() };
-        self.lanes.iter_mut().for_each(|lanes| lanes.reset());
+        if let Some(lanes) = &mut self.lanes {
+            lanes.reset();
+        }
     }
 }
 

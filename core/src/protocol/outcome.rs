@@ -34,14 +34,12 @@ pub(crate) enum Blocked {
 }
 
 impl From<Refusal> for Blocked {
-    #[inline]
     fn from(refusal: Refusal) -> Self {
         Self::Refused(refusal)
     }
 }
 
 impl From<Error> for Blocked {
-    #[inline]
     fn from(error: Error) -> Self {
         Self::Failed(error)
     }

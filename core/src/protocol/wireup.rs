@@ -349,7 +349,7 @@ impl<Name: Copy> Wireup<Name> {
     }
 
     /// Says, once, that a hello from this peer may be one that crossed ours.
-    pub(super) fn take_may_be_crossed(&mut self) -> bool {
+    pub fn take_may_be_crossed(&mut self) -> bool {
         core::mem::take(&mut self.may_be_crossed)
     }
 }

@@ -56,24 +56,20 @@ fn add(counter: &mut u64, amount: u64) {
 }
 
 impl Traffic {
-    #[inline]
     pub(crate) fn count_sent(&mut self, len: usize) {
         add(&mut self.messages_sent, 1);
         add(&mut self.bytes_sent, len as u64);
     }
 
-    #[inline]
     pub(crate) fn count_received(&mut self, messages: u32, bytes: u64) {
         add(&mut self.messages_received, messages.into());
         add(&mut self.bytes_received, bytes);
     }
 
-    #[inline]
     pub(crate) fn count_remote_operation(&mut self) {
         add(&mut self.remote_operations, 1);
     }
 
-    #[inline]
     pub(crate) fn count_native(&mut self, operations: u32, len: usize) {
         add(&mut self.native_operations, operations.into());
         add(&mut self.native_bytes, len as u64);

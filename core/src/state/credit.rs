@@ -31,7 +31,6 @@ impl SendCredit {
         }
     }
 
-    #[inline]
     pub fn available(&self) -> Credit {
         self.available
     }
@@ -40,7 +39,6 @@ impl SendCredit {
         self.granted
     }
 
-    #[inline]
     pub(super) fn spend(&mut self, cost: Credit) {
         self.available = self.available.minus(cost);
     }
@@ -121,7 +119,6 @@ impl ReceiveCredit {
     }
 
     /// Charges a message that stays in the store, unless the peer has overdrawn its credit.
-    #[inline]
     pub(super) fn hold(&mut self, cost: Credit) -> bool {
         let covered = self.share.minus(self.held).covers(cost);
         if covered {
@@ -130,7 +127,6 @@ impl ReceiveCredit {
         covered
     }
 
-    #[inline]
     pub(super) fn end_hold(&mut self, cost: Credit) {
         self.held = self.held.minus(cost);
     }
@@ -144,7 +140,6 @@ impl ReceiveCredit {
     }
 
     /// Notes that messages take no room, or no longer do. Says whether a grant is due.
-    #[inline]
     pub(super) fn free(&mut self, cost: Credit) -> bool {
         self.freed = self.freed.plus(cost);
         self.freed.messages >= self.threshold.messages || self.freed.blocks >= self.threshold.blocks

@@ -28,14 +28,12 @@ enum Shape {
 unsafe impl Send for Data {}
 
 impl Default for Data {
-    #[inline]
     fn default() -> Self {
         Buffer::empty().into()
     }
 }
 
 impl From<Buffer> for Data {
-    #[inline]
     fn from(buffer: Buffer) -> Self {
         let len = buffer.len();
         let (start, capacity, release) = buffer.into_raw_parts();
@@ -45,12 +43,10 @@ impl From<Buffer> for Data {
 
 /// Each constructor's contract: the borrow lasts until `finish`.
 impl Data {
-    #[inline]
     pub unsafe fn source(bytes: &[u8]) -> Self {
         Self { start: NonNull::from(bytes).cast(), len: bytes.len(), shape: Shape::Source }
     }
 
-    #[inline]
     pub unsafe fn sink(bytes: &mut [u8]) -> Self {
         Self { len: bytes.len(), start: NonNull::from(bytes).cast(), shape: Shape::Sink }
     }
@@ -74,7 +70,6 @@ impl Data {
 }
 
 impl Data {
-    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
@@ -84,13 +79,11 @@ impl Data {
         matches!(self.shape, Shape::Owned { .. })
     }
 
-    #[inline]
     pub fn is_contiguous(&self) -> bool {
         !matches!(self.shape, Shape::Packed(_) | Shape::Unpacked(_))
     }
 
     /// A range to be read, if the data is in one piece.
-    #[inline]
     pub fn readable(&self, offset: usize, len: usize) -> Option<NonNull<[u8]>> {
         let inside = offset <= self.len && len <= self.len - offset;
         // SAFETY: contiguous data has `self.len` bytes at `start`.
@@ -105,7 +98,6 @@ impl Data {
     }
 
     /// A range that no peer or transport is using, if the data is in one piece.
-    #[inline]
     pub fn bytes(&self, offset: usize, len: usize) -> Option<&[u8]> {
         // SAFETY: the range is valid, and whatever may write it has not been given this range.
         self.readable(offset, len).map(|range| unsafe { range.as_ref() })

@@ -3,7 +3,7 @@
 use core::mem;
 
 use super::{ReceiveCredit, SendCredit, Senders, turns::Turns};
-use crate::types::{BLOCK_BYTES, Blocker, Endpoint, Error, LinkId, Properties, WorkerId};
+use crate::types::{BLOCK_BYTES, Blocker, Endpoint, Error, Handle, LinkId, Properties, WorkerId};
 use crate::wire::{Credit, ReceiveLimits};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -126,17 +126,7 @@ impl Thresholds {
 
 impl Default for Thresholds {
     fn default() -> Self {
-        let link = Properties::new("", 0);
-        Self {
-            link,
-            immediate: 0,
-            eager_tagged: 0,
-            eager_active: 0,
-            peer_grows: false,
-            peer_is_extended: false,
-            peer_messages: 0,
-            lanes: 1,
-        }
+        Self::new(Properties::new("", 0), ReceiveLimits::default())
     }
 }
 
@@ -153,18 +143,19 @@ struct Gates {
 
 /// Every method that changes what the gates depend on brings them up to date. The fields that each
 /// message touches come first.
+#[derive(Default)]
 #[repr(C)]
 pub(crate) struct EndpointEntry {
     gates: Gates,
-    /// Meaningful while `linked`.
-    link: LinkId,
+    /// Its number, which is meaningful while `linked`.
+    link: u32,
     /// Something has been sent since the last flush began.
     unflushed: bool,
     send_credit: SendCredit,
     receive_credit: ReceiveCredit,
     user_data: u64,
 
-    handle: Endpoint,
+    handle: Handle,
     state: State,
     peer_id: Option<WorkerId>,
     thresholds: Thresholds,
@@ -188,40 +179,10 @@ pub(crate) struct EndpointEntry {
     events: PendingEvents,
 }
 
-impl Default for EndpointEntry {
-    fn default() -> Self {
-        Self::new(Endpoint::NONE, ReceiveCredit::default())
-    }
-}
-
 /// Identity and state.
 impl EndpointEntry {
-    pub fn new(handle: Endpoint, receive_credit: ReceiveCredit) -> Self {
-        Self {
-            gates: Gates::default(),
-            link: LinkId(0),
-            unflushed: false,
-            send_credit: SendCredit::default(),
-            receive_credit,
-            user_data: 0,
-            handle,
-            state: State::default(),
-            peer_id: None,
-            thresholds: Thresholds::default(),
-            linked: false,
-            visible: false,
-            closing: false,
-            is_drained: false,
-            paused: false,
-            assembling: false,
-            holds_active_messages: false,
-            wants_room: false,
-            queued_operations: 0,
-            turns: Turns::default(),
-            wakeups: Senders::empty(),
-            control: PendingControl::empty(),
-            events: PendingEvents::empty(),
-        }
+    pub fn new(handle: Handle, receive_credit: ReceiveCredit) -> Self {
+        Self { handle, receive_credit, ..Self::default() }
     }
 
     fn update_gates(&mut self) {
@@ -237,12 +198,10 @@ impl EndpointEntry {
         };
     }
 
-    #[inline]
     pub fn handle(&self) -> Endpoint {
-        self.handle
+        Endpoint(self.handle)
     }
 
-    #[inline]
     pub fn index(&self) -> super::EndpointId {
         self.handle.index()
     }
@@ -255,7 +214,6 @@ impl EndpointEntry {
         self.peer_id = id;
     }
 
-    #[inline]
     pub fn user_data(&self) -> u64 {
         self.user_data
     }
@@ -264,7 +222,6 @@ impl EndpointEntry {
         self.user_data = user_data;
     }
 
-    #[inline]
     pub fn thresholds(&self) -> &Thresholds {
         &self.thresholds
     }
@@ -285,13 +242,11 @@ impl EndpointEntry {
         self.update_gates();
     }
 
-    #[inline]
     pub fn is_open(&self) -> bool {
         matches!(self.state, State::Open)
     }
 
     /// Open, and not closing.
-    #[inline]
     pub fn is_receiving(&self) -> bool {
         self.is_open() && !self.closing
     }
@@ -309,7 +264,6 @@ impl EndpointEntry {
     }
 
     /// Whether it takes new operations.
-    #[inline]
     pub fn check_usable(&self) -> Result<(), Error> {
         match self.state {
             State::Ended(error) => Err(error),
@@ -319,7 +273,6 @@ impl EndpointEntry {
     }
 
     /// Whether it takes new sends and remote operations.
-    #[inline]
     pub fn check_sendable(&self) -> Result<(), Error> {
         self.check_usable().and(if self.is_drained { Err(Error::Closed) } else { Ok(()) })
     }
@@ -341,9 +294,8 @@ impl EndpointEntry {
     }
 
     /// The link of an endpoint that has one.
-    #[inline]
     pub fn link(&self) -> LinkId {
-        self.link
+        LinkId(self.link)
     }
 
     pub fn is_linked(&self) -> bool {
@@ -351,26 +303,24 @@ impl EndpointEntry {
     }
 
     pub fn set_link(&mut self, link: LinkId) {
-        (self.link, self.linked) = (link, true);
+        (self.link, self.linked) = (link.0, true);
     }
 
     /// Gives up the link, and all that waited for it.
     pub fn take_link(&mut self) -> Option<LinkId> {
         (self.control, self.turns) = Default::default();
-        mem::take(&mut self.linked).then_some(self.link)
+        mem::take(&mut self.linked).then_some(self.link())
     }
 }
 
 /// Sending.
 impl EndpointEntry {
     /// Whether an operation that starts now would overtake none.
-    #[inline]
     pub fn is_clear(&self) -> bool {
         self.is_receiving() && self.queued_operations == 0
     }
 
     /// Whether a frame of `len` bytes may go now, without a turn or a place in a queue.
-    #[inline]
     pub fn sends_at_once(&self, len: usize) -> bool {
         len < self.gates.send_below
     }
@@ -381,7 +331,6 @@ impl EndpointEntry {
         self.sends_at_once(len) && self.has_credit(Credit::of(len))
     }
 
-    #[inline]
     pub fn send_credit(&self) -> &SendCredit {
         &self.send_credit
     }
@@ -390,7 +339,6 @@ impl EndpointEntry {
         &mut self.send_credit
     }
 
-    #[inline]
     pub fn has_credit(&self, cost: Credit) -> bool {
         self.send_credit.available().covers(cost)
     }
@@ -402,12 +350,10 @@ impl EndpointEntry {
         self.unflushed = true;
     }
 
-    #[inline]
     pub fn is_unflushed(&self) -> bool {
         self.unflushed
     }
 
-    #[inline]
     pub fn set_unflushed(&mut self, unflushed: bool) {
         self.unflushed = unflushed;
     }
@@ -485,7 +431,6 @@ impl EndpointEntry {
     }
 
     /// Notes that something which `senders` wait for has come: credit, room or an answer.
-    #[inline]
     pub fn wake(&mut self, senders: Senders) {
         self.wakeups |= senders;
     }
@@ -512,7 +457,6 @@ impl EndpointEntry {
         (bits != 0).then(|| PendingControl::from_bits_retain(1 << bits.trailing_zeros()))
     }
 
-    #[inline]
     pub fn raise_control(&mut self, frames: PendingControl) {
         if self.linked {
             self.control |= frames;
@@ -535,29 +479,24 @@ impl EndpointEntry {
 
 /// Receiving.
 impl EndpointEntry {
-    #[inline]
     pub fn takes_tagged_at_once(&self) -> bool {
         self.gates.tagged
     }
 
-    #[inline]
     pub fn takes_active_at_once(&self) -> bool {
         self.gates.active
     }
 
-    #[inline]
     pub fn receive_credit(&self) -> &ReceiveCredit {
         &self.receive_credit
     }
 
-    #[inline]
     pub fn receive_credit_mut(&mut self) -> &mut ReceiveCredit {
         &mut self.receive_credit
     }
 
     /// Gives back the credit of messages that take no room any more. Says whether that made a grant
     /// pending, which it does in batches unless the peer is stalled.
-    #[inline]
     pub fn return_credit(&mut self, cost: Credit) -> bool {
         let is_due = self.receive_credit.free(cost);
         if is_due {
@@ -566,7 +505,6 @@ impl EndpointEntry {
         is_due
     }
 
-    #[inline]
     pub fn is_assembling(&self) -> bool {
         self.assembling
     }

@@ -45,7 +45,7 @@ impl Endpoints {
     /// A new endpoint, whose peer may send what `limits` allow.
     pub fn open(&mut self, limits: ReceiveLimits) -> Result<EndpointId, Error> {
         let (handle, slot) = self.pool.take().ok_or(Error::Exhausted(Resource::Endpoint))?;
-        slot.entry = EndpointEntry::new(Endpoint(handle), ReceiveCredit::new(limits));
+        slot.entry = EndpointEntry::new(handle, ReceiveCredit::new(limits));
         Ok(handle.index())
     }
 
@@ -119,7 +119,6 @@ impl Endpoints {
         }
     }
 
-    #[inline]
     pub fn any_awaits_handler(&self) -> bool {
         !self.awaiting_handler.is_empty()
     }

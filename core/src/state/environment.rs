@@ -23,7 +23,6 @@ impl Environment {
     }
 
     /// The host itself, for calls between steps, where a panic leaves nothing half done.
-    #[inline]
     pub fn host_mut(&mut self) -> &mut dyn Host {
         self.host
     }
@@ -60,17 +59,14 @@ impl Environment {
         self.more_memory(bytes).inspect(|_| self.growth_bytes += bytes)
     }
 
-    #[inline]
     pub fn trace_sent(&mut self, endpoint: Option<Endpoint>, header: Header, len: usize) {
         self.trace(|| Trace::Sent(TracedFrame { endpoint, kind: kind_name(header), len }));
     }
 
-    #[inline]
     pub fn trace_received(&mut self, endpoint: Option<Endpoint>, header: Header, len: usize) {
         self.trace(|| Trace::Received(TracedFrame { endpoint, kind: kind_name(header), len }));
     }
 
-    #[inline]
     pub fn trace_step(&mut self, subject: &'static str, detail: &'static str) {
         self.trace(|| Trace::Step { subject, detail });
     }

@@ -23,7 +23,6 @@ impl Role {
         matches!(self, Self::AwaitingHello(_) | Self::Rejecting(_))
     }
 
-    #[inline]
     pub fn endpoint(self) -> Option<Endpoint> {
         if let Self::Owned(endpoint) = self { Some(endpoint) } else { None }
     }

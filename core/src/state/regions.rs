@@ -29,7 +29,6 @@ pub(crate) struct RegionEntry {
 }
 
 impl RegionEntry {
-    #[inline]
     pub fn span(&self) -> Span {
         // SAFETY: the buffer stays while the region is registered or pinned, and a span is used only
         // under one or the other. `bytes` borrows the worker, which every write needs.

@@ -55,7 +55,6 @@ impl SendQueues {
         }
     }
 
-    #[inline]
     pub fn is_scheduled(&self) -> bool {
         !self.scheduled.is_empty()
     }

@@ -38,12 +38,10 @@ impl Span {
     ///
     /// `memory` stays valid, and is not lent out for writing, while this span or a part of it is
     /// used. It is written only if its rights allow that.
-    #[inline]
     pub unsafe fn new(memory: NonNull<[u8]>) -> Self {
         Self(memory)
     }
 
-    #[inline]
     pub fn raw(self) -> NonNull<[u8]> {
         self.0
     }

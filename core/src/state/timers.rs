@@ -34,6 +34,10 @@ impl EndpointTask {
         Self::SendHeartbeat,
         Self::Lanes,
     ];
+
+    pub fn of(self, endpoint: EndpointId) -> Task {
+        Task::Endpoint(endpoint, self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -146,7 +150,6 @@ impl Timers {
         self.tree.earliest_ns()
     }
 
-    #[inline]
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
     }

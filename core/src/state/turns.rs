@@ -41,7 +41,6 @@ pub(super) struct Turns {
 }
 
 impl Turns {
-    #[inline]
     pub fn is_contended(&self) -> bool {
         !self.waiting.is_empty()
     }

@@ -113,13 +113,11 @@ impl<W: Word> From<Atomic<W>> for SizedAtomic {
 
 impl SizedAtomic {
     /// The word's size in bytes.
-    #[inline]
     pub fn len(self) -> usize {
         if self.wide { 8 } else { 4 }
     }
 
     /// The right that it needs.
-    #[inline]
     pub fn right(self) -> Access {
         match self.operation {
             Atomic::Add(_) | Atomic::CompareSwap { .. } if self.wide => Access::ATOMIC_BASIC,

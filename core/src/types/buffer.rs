@@ -43,7 +43,6 @@ impl Buffer {
     /// `capacity` bytes at `start` are initialised, and nothing else frees or changes them while the
     /// buffer or an operation that took it exists. They are writable and unaliased too, unless the
     /// buffer is only ever sent. `release` may be called once, on any thread.
-    #[inline]
     pub const unsafe fn from_raw_parts(
         start: NonNull<u8>,
         capacity: usize,
@@ -53,20 +52,17 @@ impl Buffer {
     }
 
     /// Takes the buffer apart without freeing it: first byte, capacity and release function.
-    #[inline]
     pub fn into_raw_parts(self) -> (NonNull<u8>, usize, Option<Release>) {
         let this = ManuallyDrop::new(self);
         (this.start, this.capacity, this.release)
     }
 
     /// The most that [`Buffer::set_len`] allows.
-    #[inline]
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
     /// Chooses how many bytes take part in an operation. The others keep their values.
-    #[inline]
     pub fn set_len(&mut self, len: usize) -> Result<(), Error> {
         if len > self.capacity {
             return Err(Error::TooLong { limit: self.capacity });
@@ -90,7 +86,6 @@ impl Buffer {
     /// # Safety
     ///
     /// The parts and the length are those of one buffer, and are used once.
-    #[inline]
     pub(crate) unsafe fn reassemble(
         start: NonNull<u8>,
         len: usize,
@@ -101,14 +96,12 @@ impl Buffer {
     }
 
     /// The bytes, without a reference that would promise that no peer is writing them.
-    #[inline]
     pub(crate) fn raw(&self) -> NonNull<[u8]> {
         NonNull::slice_from_raw_parts(self.start, self.len)
     }
 }
 
 impl Default for Buffer {
-    #[inline]
     fn default() -> Self {
         Self::empty()
     }
@@ -125,7 +118,6 @@ impl<E: FromBytes + IntoBytes> From<&'static mut [E]> for Buffer {
 impl Deref for Buffer {
     type Target = [u8];
 
-    #[inline]
     fn deref(&self) -> &[u8] {
         // SAFETY: `len <= capacity`, and those bytes are initialised and ours.
         unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) }
@@ -133,7 +125,6 @@ impl Deref for Buffer {
 }
 
 impl DerefMut for Buffer {
-    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) }

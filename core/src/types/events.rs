@@ -22,32 +22,27 @@ impl<'call> Message<'call> {
     }
 
     /// The sender.
-    #[inline]
     pub fn endpoint(&self) -> Endpoint {
         self.endpoint
     }
 
     /// What `set_endpoint_data` attached to the sender, or zero.
-    #[inline]
     pub fn user_data(&self) -> u64 {
         self.user_data
     }
 
     /// The header, which may be empty.
-    #[inline]
     pub fn header(&self) -> &'call [u8] {
         self.header
     }
 
     /// The data, 8-byte aligned; `None` if it is longer than the `lent_bytes` limit. Such data is
     /// still with the sender: `keep` the message and `fetch` it, or return to decline it.
-    #[inline]
     pub fn data(&self) -> Option<&'call [u8]> {
         self.data
     }
 
     /// The length of the data, lent or not.
-    #[inline]
     pub fn data_len(&self) -> usize {
         self.len
     }

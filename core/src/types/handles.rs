@@ -6,8 +6,14 @@ use core::{fmt, num::NonZeroU64};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Handle(NonZeroU64);
 
+/// Names no entry of any pool.
+impl Default for Handle {
+    fn default() -> Self {
+        Self(NonZeroU64::MAX)
+    }
+}
+
 impl Handle {
-    #[inline]
     pub(crate) fn new(index: u32, generation: u32) -> Self {
         const ODD: NonZeroU64 = NonZeroU64::new(1 << 32).unwrap();
         Self(ODD | (u64::from(generation) << 32 | u64::from(index)))
@@ -20,19 +26,16 @@ impl Handle {
     }
 
     /// The handle as a number, which is never zero.
-    #[inline]
     pub fn to_bits(self) -> u64 {
         self.0.get()
     }
 
     /// The entry's position in its pool.
-    #[inline]
     pub fn index(self) -> u32 {
         self.0.get() as u32
     }
 
     /// How the handle tells this use of the entry from others.
-    #[inline]
     pub fn generation(self) -> u32 {
         (self.0.get() >> 32) as u32
     }
@@ -48,7 +51,6 @@ macro_rules! handle {
 
         impl $name {
             /// The handle as a number, which is never zero.
-            #[inline]
             pub fn to_bits(self) -> u64 {
                 self.0.to_bits()
             }
@@ -59,7 +61,6 @@ macro_rules! handle {
                 Handle::from_bits(bits).map(Self)
             }
 
-            #[inline]
             pub(crate) fn index(self) -> u32 {
                 self.0.index()
             }
@@ -92,9 +93,4 @@ handle! {
 handle! {
     /// A message that was kept or claimed, until it is fetched or discarded, or its endpoint closed.
     Stored
-}
-
-impl Endpoint {
-    /// Names no endpoint of any worker.
-    pub(crate) const NONE: Self = Self(Handle(NonZeroU64::MAX));
 }

@@ -14,7 +14,6 @@ pub(crate) struct MessageHeader {
 }
 
 impl MessageHeader {
-    #[inline]
     pub fn tag(self) -> u64 {
         self.words[0]
     }
@@ -36,7 +35,6 @@ pub struct Tag {
 
 impl Tag {
     /// An ordinary send with this tag.
-    #[inline]
     pub const fn new(tag: u64) -> Self {
         Self {
             message: MessageHeader { words: [tag, 0], space: 0, active: None },
@@ -55,27 +53,23 @@ impl Tag {
 
     /// Sends in another tag space than 0. Only a receive [in that space](Match::space) matches it,
     /// so two libraries can share a worker and each use all 64 bits.
-    #[inline]
     pub const fn space(self, space: u8) -> Self {
         Self { message: MessageHeader { space, ..self.message }, ..self }
     }
 
     /// Makes the send complete only once a receive has matched it.
-    #[inline]
     pub const fn synchronous(self) -> Self {
         Self { options: SendOptions { synchronous: true, ..self.options }, ..self }
     }
 
     /// Says whether another send follows at once, so that a network transport can pack them
     /// together. The message leaves with the next one without this hint, or in the next pass.
-    #[inline]
     pub const fn more(self, more: bool) -> Self {
         Self { options: SendOptions { more, ..self.options }, ..self }
     }
 }
 
 impl From<u64> for Tag {
-    #[inline]
     fn from(tag: u64) -> Self {
         Self::new(tag)
     }
@@ -93,7 +87,6 @@ impl Active {
     pub const MAX_HEADER_BYTES: usize = 16;
 
     /// A message for the handler of `id`.
-    #[inline]
     pub const fn new(id: u16) -> Self {
         Self {
             message: MessageHeader { words: [0, 0], space: 0, active: Some((id, 0)) },
@@ -119,14 +112,12 @@ impl Active {
     }
 
     /// As [`Tag::more`].
-    #[inline]
     pub const fn more(self, more: bool) -> Self {
         Self { more, ..self }
     }
 }
 
 impl From<u16> for Active {
-    #[inline]
     fn from(id: u16) -> Self {
         Self::new(id)
     }
@@ -146,25 +137,21 @@ impl Match {
     pub const ANY: Self = Self::tag(0).mask(0);
 
     /// Messages with exactly this tag, from any peer.
-    #[inline]
     pub const fn tag(tag: u64) -> Self {
         Self { tag, mask: u64::MAX, source: None, space: 0 }
     }
 
     /// Compares only the bits that are set in `mask`.
-    #[inline]
     pub const fn mask(self, mask: u64) -> Self {
         Self { mask, ..self }
     }
 
     /// Accepts the messages of this [tag space](Tag::space), in place of those of space 0.
-    #[inline]
     pub const fn space(self, space: u8) -> Self {
         Self { space, ..self }
     }
 
     /// Accepts only this peer's messages, and fails if its endpoint ends.
-    #[inline]
     pub const fn from(self, source: Endpoint) -> Self {
         Self { source: Some(source), ..self }
     }
@@ -172,21 +159,18 @@ impl Match {
     /// Whether a receive with this pattern would take a message from `source` with this tag, if
     /// that was sent in its [tag space](Self::tag_space).
     #[doc(hidden)]
-    #[inline]
     pub fn accepts(&self, source: Endpoint, tag: u64) -> bool {
         (self.tag ^ tag) & self.mask == 0 && self.source.is_none_or(|wanted| wanted == source)
     }
 
     /// The tag space whose messages it accepts.
     #[doc(hidden)]
-    #[inline]
     pub const fn tag_space(&self) -> u8 {
         self.space
     }
 }
 
 impl From<u64> for Match {
-    #[inline]
     fn from(tag: u64) -> Self {
         Self::tag(tag)
     }

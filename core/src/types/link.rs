@@ -11,7 +11,6 @@ pub struct LinkId(pub u32);
 
 impl LinkId {
     /// The number as an array index.
-    #[inline]
     pub const fn index(self) -> usize {
         self.0 as usize
     }
@@ -31,7 +30,6 @@ impl Header {
     /// A copy made word by word, to pass to a call that is not inlined. Passing the original would
     /// pin it to the stack, and so cost stores on the paths that make no such call too.
     #[doc(hidden)]
-    #[inline]
     pub fn rebuilt(self) -> Self {
         let Self([a, b, c]) = self;
         Self([a, b, c])

@@ -46,7 +46,6 @@ impl Completion {
     }
 
     /// Of a send or put that was copied on the spot.
-    #[inline]
     pub(crate) fn immediate(endpoint: Endpoint, len: usize, buffer: Buffer) -> Self {
         let endpoint = Some(endpoint);
         Self {
@@ -75,14 +74,12 @@ pub enum Posted {
 
 impl Posted {
     /// The request, if the operation goes on.
-    #[inline]
     pub fn request(&self) -> Option<Request> {
         if let Self::Pending(request) = *self { Some(request) } else { None }
     }
 }
 
 impl From<Request> for Posted {
-    #[inline]
     fn from(request: Request) -> Self {
         Self::Pending(request)
     }

@@ -31,7 +31,6 @@ impl Credit {
         }
     }
 
-    #[inline]
     pub fn minus(self, other: Self) -> Self {
         Self {
             messages: self.messages.wrapping_sub(other.messages),
@@ -39,14 +38,13 @@ impl Credit {
         }
     }
 
-    #[inline]
     pub fn covers(self, cost: Self) -> bool {
         self.messages >= cost.messages && self.blocks >= cost.blocks
     }
 }
 
 /// What a worker promises to take from a peer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct ReceiveLimits {
     pub credit: Credit,
     pub reply_slots: u16,

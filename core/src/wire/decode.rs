@@ -15,7 +15,6 @@ pub(super) struct Fields {
 }
 
 impl Fields {
-    #[inline]
     fn of(Header([word, ..]): Header) -> Self {
         Self {
             kind: word as u8,
@@ -91,7 +90,6 @@ fn active_header(id: u16, header_len: u8, words: [u64; 2]) -> Option<MessageHead
 
 impl MessageHeader {
     /// What a frame carries, if it is a whole tagged message that needs no reply.
-    #[inline]
     pub fn of_whole_tagged(header: Header) -> Option<Self> {
         let (Fields { kind, flags, .. }, Header([word, a, b])) = (Fields::of(header), header);
         // In space 0 the flags are zero, and in the others they are the space.
@@ -100,7 +98,6 @@ impl MessageHeader {
     }
 
     /// What a frame carries, if it is a whole active message.
-    #[inline]
     pub fn of_whole_active(header: Header) -> Option<Self> {
         let (Fields { kind, flags, small, .. }, Header([_, a, b])) = (Fields::of(header), header);
         if kind == kind::ACTIVE { active_header(small, flags, [a, b]) } else { None }

@@ -129,7 +129,6 @@ impl WireRequestId {
 }
 
 impl From<Handle> for WireRequestId {
-    #[inline]
     fn from(handle: Handle) -> Self {
         Self { index: handle.index(), generation: handle.generation() as u16 }
     }

@@ -47,7 +47,6 @@ impl Messages {
         Ok(Box::new(Self { buffers, bytes_each, addresses, controls, vectors, headers, len: 0 }))
     }
 
-    #[inline]
     fn bytes(&self) -> &[u8] {
         // SAFETY: the mapping is private, and written only through `&mut self`.
         unsafe { self.buffers.bytes().as_ref() }
@@ -131,7 +130,6 @@ impl ReceiveBatch {
     }
 
     /// Whether `advance` has nothing more to yield.
-    #[inline]
     pub fn is_drained(&self) -> bool {
         self.rest.is_empty() && self.next_message == self.messages.len
     }
@@ -142,7 +140,6 @@ impl ReceiveBatch {
     }
 
     /// Moves on to the next datagram, and says where it came from.
-    #[inline]
     pub fn advance(&mut self) -> Option<Path> {
         if self.rest.is_empty() {
             let index = self.next_message;
@@ -166,7 +163,6 @@ impl ReceiveBatch {
     }
 
     /// The datagram that `advance` has reached. It stays in place until the batch is filled again.
-    #[inline]
     pub fn current(&self) -> &[u8] {
         &self.messages.bytes()[self.current.clone()]
     }

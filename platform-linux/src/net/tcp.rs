@@ -143,13 +143,11 @@ impl TcpStream {
     }
 
     /// Writes some of `bytes`.
-    #[inline]
     pub fn send(&self, bytes: &[u8]) -> io::Result<usize> {
         net::send(&self.0, bytes, SendFlags::NOSIGNAL)
     }
 
     /// Reads what is there. Zero means that the peer has closed.
-    #[inline]
     pub fn receive(&self, bytes: &mut [u8]) -> io::Result<usize> {
         net::recv(&self.0, bytes, RecvFlags::empty()).map(|(len, _)| len)
     }

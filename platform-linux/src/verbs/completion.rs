@@ -111,13 +111,11 @@ impl AsFd for CompletionQueue {
 
 impl Completion {
     /// The number that the request was posted with.
-    #[inline]
     pub fn id(&self) -> u64 {
         self.0.wr_id
     }
 
     /// How it ended.
-    #[inline]
     pub fn status(&self) -> Status {
         match self.0.status {
             IBV_WC_SUCCESS => Status::Success,
@@ -129,13 +127,11 @@ impl Completion {
     }
 
     /// The local queue pair's number.
-    #[inline]
     pub fn queue_pair(&self) -> u32 {
         self.0.qp_num
     }
 
     /// The bytes received. For a datagram this counts [`GRH_BYTES`](super::GRH_BYTES) too.
-    #[inline]
     pub fn received_bytes(&self) -> usize {
         self.0.byte_len as usize
     }

@@ -41,7 +41,6 @@ impl<T> Handle<T> {
         Ok(Self { object, destroy, creator: std::process::id() })
     }
 
-    #[inline]
     pub(super) fn raw(&self) -> *mut T {
         self.object.as_ptr()
     }

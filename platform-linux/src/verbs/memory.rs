@@ -94,7 +94,6 @@ impl MemoryRegion {
     }
 
     /// Names a part of the region, of less than 2 GiB. The device refuses any other range.
-    #[inline]
     pub fn segment(&self, part: NonNull<[u8]>) -> Segment {
         // SAFETY: the region is alive.
         Segment(ibv_sge { lkey: unsafe { (*self.handle.raw()).lkey }, ..Segment::inline(part).0 })
@@ -103,7 +102,6 @@ impl MemoryRegion {
 
 impl Segment {
     /// Names memory that need not be registered, for a request that is sent inline.
-    #[inline]
     pub fn inline(bytes: NonNull<[u8]>) -> Self {
         let addr = bytes.as_ptr().expose_provenance() as u64;
         Self(ibv_sge { addr, length: bytes.len() as u32, lkey: 0 })

@@ -247,7 +247,6 @@ impl QueuePair {
     }
 
     /// What the send queue holds. A device may have granted more, which is not used.
-    #[inline]
     pub fn capacity(&self) -> Capacity {
         self.capacity
     }

@@ -33,12 +33,10 @@ impl EventQueue {
         Some(event)
     }
 
-    #[inline]
     pub(crate) fn len(&self) -> usize {
         self.0.len()
     }
 
-    #[inline]
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

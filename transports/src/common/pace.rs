@@ -41,7 +41,6 @@ impl Pace {
     }
 
     /// Makes the next pass poll, because more may follow what this one found.
-    #[inline]
     pub(crate) fn hurry(&mut self) {
         (self.next_ns, self.fast_polls_left) = (0, FAST_POLLS);
     }

@@ -120,7 +120,6 @@ impl Transports {
         self.members.rdma_counters(kind)
     }
 
-    #[inline]
     fn owner(&self, link: LinkId) -> Option<TransportKind> {
         *self.owners.get(link.index())?
     }

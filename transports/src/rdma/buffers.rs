@@ -33,7 +33,6 @@ impl Buffers {
     }
 
     /// The first `len` bytes of a slot.
-    #[inline]
     pub(crate) fn bytes(&self, slot: u32, len: usize) -> NonNull<[u8]> {
         let offset = slot as usize * self.stride;
         assert!(len <= self.stride && offset < self.memory.size());
@@ -42,7 +41,6 @@ impl Buffers {
     }
 
     /// The same bytes, for a work request.
-    #[inline]
     pub(crate) fn segment(&self, slot: u32, len: usize) -> Segment {
         self.region.segment(self.bytes(slot, len))
     }

@@ -112,7 +112,6 @@ impl SharedQueues {
     /// # Safety
     ///
     /// The device does not have the slot, and nothing reads it before its next completion.
-    #[inline]
     pub(crate) unsafe fn recycle(&mut self, slot: u32) -> Result<(), Error> {
         self.recycled.push((slot.into(), self.incoming.segment(slot, self.slot_bytes)));
         if !self.recycled.is_full() {

@@ -162,7 +162,6 @@ impl Link {
     }
 
     /// Whether the core can be given its frames.
-    #[inline]
     pub(super) fn is_up(&self) -> bool {
         matches!(self.state, State::Polled | State::Parking | State::Parked)
     }
@@ -197,12 +196,10 @@ impl Links {
         self.count
     }
 
-    #[inline]
     pub(super) fn get(&self, link: LinkId) -> Option<&Link> {
         self.open.get(link.index())?.as_ref()
     }
 
-    #[inline]
     pub(super) fn get_mut(&mut self, link: LinkId) -> Option<&mut Link> {
         self.open.get_mut(link.index())?.as_mut()
     }

@@ -108,7 +108,6 @@ fn properties(geometry: Geometry) -> Properties {
 }
 
 impl Shm {
-    #[inline]
     fn flow(&self) -> Flow {
         if self.burst < BURST_FRAMES { Flow::Lone } else { Flow::Stream }
     }
@@ -354,7 +353,6 @@ unsafe impl Transport for Shm {
     }
 
     /// Room is freed a batch at a time, by `receive`.
-    #[inline]
     fn consume(&mut self, _link: LinkId) {}
 
     #[inline]

@@ -52,7 +52,6 @@ impl MappedDoorbell {
 impl Deref for MappedDoorbell {
     type Target = Doorbell;
 
-    #[inline]
     fn deref(&self) -> &Doorbell {
         // SAFETY: the mapping has a doorbell's size, and any bytes are valid for its atomics.
         unsafe { self.0.start().cast().as_ref() }

@@ -68,7 +68,6 @@ impl PollSet {
         &self.links
     }
 
-    #[inline]
     fn move_to(&mut self, cursor: usize) {
         self.cursor = if cursor < self.links.len() { cursor } else { 0 };
         self.current = self.links.get(self.cursor).copied().unwrap_or(LinkId(u32::MAX));

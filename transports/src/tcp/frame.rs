@@ -29,12 +29,10 @@ pub(super) const MAX_GATHERED: usize = 127 * 1024;
 const MAX_RECEIVED: usize = 1 << 20;
 
 /// A body's length with its padding.
-#[inline]
 pub(super) const fn padded(len: usize) -> usize {
     len.next_multiple_of(8)
 }
 
-#[inline]
 pub(super) fn write_head(place: &mut [u8], header: Header, len: usize) {
     let place = &mut place[..HEAD_BYTES];
     place[..4].copy_from_slice(&MARK);
@@ -43,7 +41,6 @@ pub(super) fn write_head(place: &mut [u8], header: Header, len: usize) {
 }
 
 /// The header and body length of the frame that `bytes` start with, once they are all there.
-#[inline]
 pub(super) fn read_head(bytes: &[u8]) -> Result<Option<(Header, usize)>, Error> {
     let Some((&mark, rest)) = bytes.split_first_chunk() else { return Ok(None) };
     if mark != MARK {
@@ -75,14 +72,12 @@ impl Aligned {
 impl Deref for Aligned {
     type Target = [u8];
 
-    #[inline]
     fn deref(&self) -> &[u8] {
         self.0.as_bytes()
     }
 }
 
 impl DerefMut for Aligned {
-    #[inline]
     fn deref_mut(&mut self) -> &mut [u8] {
         self.0.as_mut_bytes()
     }

@@ -32,7 +32,6 @@ pub(super) struct Inbound {
 }
 
 /// Sorts the outcome of a read: some bytes, none for now, or the end.
-#[inline]
 fn bytes_read(outcome: Result<usize, Errno>) -> Result<usize, Error> {
     match outcome {
         Ok(len @ 1..) => Ok(len),
@@ -54,7 +53,6 @@ impl Inbound {
         })
     }
 
-    #[inline]
     pub(super) fn is_filling(&self) -> bool {
         self.destination.is_some()
     }
@@ -102,7 +100,6 @@ impl ReadBuffer {
     }
 
     /// Gives `link` its turn, if it has anything new.
-    #[inline]
     pub(super) fn begin(
         &mut self,
         link: LinkId,
@@ -128,7 +125,6 @@ impl ReadBuffer {
     }
 
     /// The next frame that is whole, or too long to wait for. Without one the turn is over.
-    #[inline]
     pub(super) fn next(
         &mut self,
         link: LinkId,
@@ -167,7 +163,6 @@ impl ReadBuffer {
     }
 
     /// Ends the frame that was yielded last.
-    #[inline]
     pub(super) fn consume(&mut self, inbound: &mut Inbound) {
         self.discard(padded(self.body_len), inbound);
     }
@@ -197,7 +192,6 @@ impl ReadBuffer {
         }
     }
 
-    #[inline]
     fn discard(&mut self, count: usize, inbound: &mut Inbound) {
         let here = count.min(self.end - self.start);
         self.start += here;

@@ -39,7 +39,6 @@ impl Listeners {
         self.unpolled = self.sockets.len();
     }
 
-    #[inline]
     pub(super) fn is_ready(&self) -> bool {
         self.unpolled > 0
     }

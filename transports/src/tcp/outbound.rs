@@ -40,7 +40,6 @@ impl Outbound {
         Ok(Self { buffer: Aligned::new(BUFFER_BYTES)?, start: 0, end: 0, gathered: None })
     }
 
-    #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.start == self.end && self.gathered.is_none()
     }
@@ -51,19 +50,16 @@ impl Outbound {
 
     /// Whether a frame with a copied body of `len` bytes fits. Room comes back only when all is
     /// written, which spares moving bytes and makes the writes long.
-    #[inline]
     pub(super) fn has_room(&self, len: usize) -> bool {
         self.end + HEAD_BYTES + padded(len) <= BUFFER_BYTES
     }
 
     /// Where the next frame's body goes.
-    #[inline]
     pub(super) fn slot(&mut self, len: usize) -> NonNull<u8> {
         NonNull::from(&mut self.buffer[self.end + HEAD_BYTES..][..len]).cast()
     }
 
     /// Completes the frame whose body is in the slot.
-    #[inline]
     pub(super) fn commit(&mut self, header: Header, len: usize) {
         let frame = &mut self.buffer[self.end..][..HEAD_BYTES + padded(len)];
         frame::write_head(frame, header, len);
@@ -94,7 +90,6 @@ impl Outbound {
     }
 
     /// Writes what the socket takes. Returns the token of a gathered body that has now left.
-    #[inline]
     pub(super) fn write(&mut self, stream: &TcpStream) -> Result<Option<Token>, Errno> {
         let finished = match &mut self.gathered {
             None => {
@@ -123,7 +118,6 @@ impl Outbound {
         Ok(finished)
     }
 
-    #[inline]
     pub(super) fn clear(&mut self) {
         (self.start, self.end, self.gathered) = (0, 0, None);
     }

@@ -55,7 +55,6 @@ impl Tcp {
         }
     }
 
-    #[inline]
     pub(super) fn mark_readable(&mut self, id: LinkId) {
         if let Some(link) = &mut self.links[id.index()]
             && !std::mem::replace(&mut link.is_readable, true)
@@ -79,7 +78,6 @@ impl Tcp {
         }
     }
 
-    #[inline]
     fn read(&mut self, id: LinkId) -> Result<Option<Arrival>, Error> {
         let Some(link) = &mut self.links[id.index()] else { return Ok(None) };
         if self.read_buffer.owner.is_some() {
@@ -107,7 +105,6 @@ impl Tcp {
     }
 
     /// Writes what a link holds, and tells the core what that has finished.
-    #[inline]
     pub(super) fn flush(&mut self, id: LinkId) {
         if let Some(token) = self.write(id) {
             self.events.push(LinkEvent::Finished { link: id, token, fetched: 0 });
@@ -146,7 +143,6 @@ impl Tcp {
         finished
     }
 
-    #[inline]
     fn start_busy_polling(&mut self, id: LinkId) {
         if !self.busy_polled.contains(&id) && self.busy_polled.try_push(id).is_ok() {
             self.watch(id);

@@ -17,7 +17,6 @@ use crate::common::{Member, Name, system};
 
 impl Tcp {
     /// Writes what a link holds until `fits` is content, or else refuses.
-    #[inline]
     fn with_room(
         &mut self,
         id: LinkId,
@@ -129,12 +128,10 @@ unsafe impl Transport for Tcp {
         true
     }
 
-    #[inline]
     fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         Ok(self.with_room(link, |link| link.outbound.has_room(len))?.outbound.slot(len))
     }
 
-    #[inline]
     unsafe fn commit(&mut self, id: LinkId, header: Header, len: usize, more: bool) {
         let Some(link) = &mut self.links[id.index()] else { return };
         link.outbound.commit(header, len);
@@ -161,7 +158,6 @@ unsafe impl Transport for Tcp {
         Ok(if has_left { Finish::Now } else { Finish::Later })
     }
 
-    #[inline]
     fn push(&mut self) {
         while let Some(id) = self.corked.pop() {
             if let Some(link) = &mut self.links[id.index()] {
@@ -173,7 +169,6 @@ unsafe impl Transport for Tcp {
         }
     }
 
-    #[inline]
     fn poll(&mut self, now_ns: u64) {
         self.now_ns = now_ns;
         self.push();
@@ -182,7 +177,6 @@ unsafe impl Transport for Tcp {
         }
     }
 
-    #[inline]
     fn receive(&mut self) -> Option<Arrival> {
         if self.read_buffer.owner.is_none() && self.readable.is_empty() {
             return None;
@@ -190,7 +184,6 @@ unsafe impl Transport for Tcp {
         self.next_arrival()
     }
 
-    #[inline]
     fn consume(&mut self, id: LinkId) {
         if let Some(link) =
             self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))
@@ -219,7 +212,6 @@ unsafe impl Transport for Tcp {
         Finish::Later
     }
 
-    #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
         let event = self.events.pop();
         if let Some(LinkEvent::Filled(id)) = event

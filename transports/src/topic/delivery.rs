@@ -43,26 +43,22 @@ pub struct Message<'call> {
 
 impl<'call> Message<'call> {
     /// Its number. A stream's first message has 1.
-    #[inline]
     pub fn sequence(&self) -> u64 {
         self.sequence
     }
 
     /// The 64 bits that the publisher gave it.
-    #[inline]
     pub fn tag(&self) -> u64 {
         self.tag
     }
 
     /// The data, 8-byte aligned.
-    #[inline]
     pub fn data(&self) -> &'call [u8] {
         self.data
     }
 
     /// How many messages a [latest](super::Mode::Latest) subscriber has passed over to get to this
     /// one. Any other is told by [`Delivery::Gap`], and finds zero here.
-    #[inline]
     pub fn skipped(&self) -> u64 {
         self.skipped
     }

@@ -55,7 +55,6 @@ impl<T: Words> Page<T> {
 impl<T: Words> Deref for Page<T> {
     type Target = T;
 
-    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the mapping is large and aligned enough, and holds a valid value by `Words`.
         unsafe { self.0.start().cast().as_ref() }
@@ -72,7 +71,6 @@ impl PrivateWords {
 }
 
 impl AsMut<[u64]> for PrivateWords {
-    #[inline]
     fn as_mut(&mut self) -> &mut [u64] {
         // SAFETY: the mapping is aligned and initialized, and only this value lends it.
         unsafe { slice::from_raw_parts_mut(self.0.start().cast().as_ptr(), self.0.size() / 8) }

@@ -286,7 +286,6 @@ unsafe impl Carrier for Sockets {
         }
     }
 
-    #[inline]
     fn poll(&mut self, now_ns: u64) {
         self.now_ns = now_ns;
         if self.pace.is_due(now_ns) {
@@ -296,7 +295,6 @@ unsafe impl Carrier for Sockets {
         }
     }
 
-    #[inline]
     fn receive(&mut self) -> Option<Received<'_, Peer>> {
         // Twice round at most, so that a socket that keeps failing cannot hold up the pass.
         for _ in 0..2 * self.sockets.len() {
@@ -311,7 +309,6 @@ unsafe impl Carrier for Sockets {
         Some(Received::Datagram(peer, self.incoming.current()))
     }
 
-    #[inline]
     fn retained(&self) -> Option<&[u8]> {
         Some(self.incoming.current())
     }

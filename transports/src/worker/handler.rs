@@ -45,7 +45,6 @@ pub trait Handler<T: Transport = Transports> {
 }
 
 impl<T: Transport> Handler<T> for Hold {
-    #[inline]
     fn holds(&self) -> bool {
         true
     }

@@ -180,7 +180,6 @@ impl<T: Transport> Hosted<T> {
         Ok(Self { core, ownership, notify, waker, descriptor, _host: host })
     }
 
-    #[inline]
     pub fn core(&self) -> &spinwire_core::Worker<T> {
         &self.core
     }

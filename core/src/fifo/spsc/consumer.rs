@@ -63,7 +63,6 @@ impl<S: Storage> Consumer<S> {
     }
 
     /// A number that changes with each frame taken.
-    #[inline]
     pub fn position(&self) -> u32 {
         self.next.position()
     }

@@ -77,7 +77,6 @@ impl Cursor {
         Self { offset: 0, lap, lap_position }
     }
 
-    #[inline]
     fn position(&self) -> u32 {
         self.lap_position.wrapping_add(self.offset as u32)
     }

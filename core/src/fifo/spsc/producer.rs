@@ -66,7 +66,6 @@ impl<S: Storage> Producer<S> {
     }
 
     /// A number that changes with each frame published.
-    #[inline]
     pub fn position(&self) -> u32 {
         self.next.position()
     }

@@ -38,7 +38,6 @@ pub(crate) struct Initiator<'a, 'cx, T> {
 }
 
 impl<'a, 'cx, T> Initiator<'a, 'cx, T> {
-    #[inline]
     pub fn new<Name>(
         connection: &'a mut Connection<'cx, T>,
         protocols: &'a mut EndpointProtocols<Name>,
@@ -67,7 +66,6 @@ pub(crate) enum Kind {
 
 impl Kind {
     /// The length and the right that it needs, given the length of its data.
-    #[inline]
     pub fn needs(self, data_len: usize) -> (usize, Access) {
         match self {
             Self::Put(_) | Self::Notify(_) => (data_len, Access::WRITE),

@@ -40,8 +40,8 @@ impl Rig {
 
     fn crossing(&mut self, config: &Config) -> Crossing {
         let caller = Caller::check(config, None, VERSIONS, PEER, SECRET).unwrap();
-        let protocols = core::slice::from_mut(&mut self.protocols);
-        caller.crossing(config.worker_id(), &self.side.endpoints, protocols)
+        let may_be_crossed = |_| self.protocols.wireup.take_may_be_crossed();
+        caller.crossing(config.worker_id(), &self.side.endpoints, may_be_crossed)
     }
 }
 

@@ -14,7 +14,6 @@ pub(super) struct CompletionQueue {
 }
 
 impl CompletionQueue {
-    #[inline]
     pub fn is_empty(&self) -> bool {
         self.older.is_empty() && self.recent.is_empty()
     }

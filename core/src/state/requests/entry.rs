@@ -133,7 +133,6 @@ pub(crate) struct RequestEntry {
 
 /// What the completion will say.
 impl RequestEntry {
-    #[inline]
     pub(super) fn open(&mut self, endpoint: Option<Endpoint>, data: Data, delivery: Delivery) {
         (self.delivery, self.endpoint, self.data) = (delivery, endpoint, data);
         (self.user_data, self.len, self.tag, self.extra, self.fetched) = (0, 0, 0, 0, 0);
@@ -161,7 +160,6 @@ impl RequestEntry {
         }
     }
 
-    #[inline]
     pub fn stage(&self) -> Stage {
         self.stage
     }
@@ -181,17 +179,14 @@ impl RequestEntry {
     }
 
     /// The length of its message, put or get. A truncated message's exceeds that of its data.
-    #[inline]
     pub fn len(&self) -> usize {
         self.len
     }
 
-    #[inline]
     pub fn data(&self) -> &Data {
         &self.data
     }
 
-    #[inline]
     pub fn data_mut(&mut self) -> &mut Data {
         &mut self.data
     }
@@ -201,7 +196,6 @@ impl RequestEntry {
         self.data = buffer.into();
     }
 
-    #[inline]
     pub fn set_user_data(&mut self, user_data: u64) {
         self.user_data = user_data;
     }
@@ -215,7 +209,6 @@ impl RequestEntry {
     }
 
     /// Keeps the first error. Truncation gives way, since it promises a full buffer.
-    #[inline]
     pub fn note(&mut self, result: Result<(), Error>) {
         if let Err(error) = result
             && matches!(self.error, None | Some(Error::Truncated { .. }))
@@ -224,13 +217,11 @@ impl RequestEntry {
         }
     }
 
-    #[inline]
     pub(super) fn set_sent(&mut self, len: usize) {
         (self.stage, self.len) = (Stage::Complete, len);
     }
 
     /// Makes it the receive of this message.
-    #[inline]
     pub fn matched(&mut self, source: Endpoint, message: MessageHeader, len: usize) {
         (self.endpoint, self.len) = (Some(source), len);
         if message.active.is_none() {

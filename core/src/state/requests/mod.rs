@@ -74,7 +74,6 @@ impl Requests {
     }
 
     /// Whether `count` more requests stay within the limit, which needs no look at any share.
-    #[inline]
     pub fn is_within_limit(&self, count: usize) -> bool {
         self.pool.used() + count <= self.limit
     }
@@ -213,7 +212,6 @@ impl Requests {
         Ok(Some(self.pool.vacate(request.index()).take_completion(Some(request))))
     }
 
-    #[inline]
     pub fn has_completions(&self) -> bool {
         !self.completions.is_empty()
     }

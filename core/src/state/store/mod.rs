@@ -113,7 +113,6 @@ impl Store {
         }
     }
 
-    #[inline]
     pub fn unexpected_count(&self) -> usize {
         self.unexpected.count()
     }

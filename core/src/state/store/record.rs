@@ -47,7 +47,6 @@ pub(crate) enum Content {
 
 impl Content {
     /// Empty room for a message of `len` bytes.
-    #[inline]
     pub fn room_for(len: usize) -> Self {
         if len <= INLINE_BYTES {
             Self::Inline([0; INLINE_BYTES])
@@ -75,7 +74,6 @@ pub(crate) struct Record {
 
 impl Record {
     /// Whether its data is still with the sender.
-    #[inline]
     pub fn is_rendezvous(&self) -> bool {
         matches!(self.content, Content::Rendezvous(_))
     }

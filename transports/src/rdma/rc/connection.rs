@@ -100,13 +100,11 @@ impl Connection {
     }
 
     /// Whether the send queue takes another request.
-    #[inline]
     pub(super) fn has_room(&self) -> bool {
         self.state == State::Open
             && self.pair.as_ref().is_some_and(|pair| self.outstanding < pair.capacity().depth)
     }
 
-    #[inline]
     pub(super) fn inline_bytes(&self) -> usize {
         self.pair.as_ref().map_or(0, |pair| pair.capacity().inline_bytes as usize)
     }

@@ -109,7 +109,6 @@ impl Links {
         Ok(opened)
     }
 
-    #[inline]
     pub(super) fn connection(&mut self, link: LinkId) -> Option<&mut Connection> {
         self.connections.get_mut(link.index())?.as_deref_mut()
     }
@@ -135,7 +134,6 @@ impl Links {
         }
     }
 
-    #[inline]
     pub(super) fn event(&mut self) -> Option<LinkEvent> {
         if self.events.is_empty() && self.failed.is_empty() && self.requests.is_empty() {
             return None;

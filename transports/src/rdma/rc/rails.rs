@@ -78,22 +78,18 @@ impl Rails {
         iter::once(&self.first).chain(self.further.iter().map(|it| &it.rc))
     }
 
-    #[inline]
     fn all_mut(&mut self) -> impl Iterator<Item = &mut Rc> {
         iter::once(&mut self.first).chain(self.further.iter_mut().map(|it| &mut it.rc))
     }
 
-    #[inline]
     fn rail(&mut self, rail: usize) -> &mut Rc {
         if rail == 0 { &mut self.first } else { &mut self.further[rail - 1].rc }
     }
 
-    #[inline]
     fn number_of(&self, link: LinkId) -> usize {
         self.links.get(link.index()).map_or(0, |link| link.rail)
     }
 
-    #[inline]
     fn of(&mut self, link: LinkId) -> &mut Rc {
         self.rail(self.number_of(link))
     }
@@ -112,7 +108,6 @@ impl Rails {
     }
 
     /// A peer's window as the rail of `link` reaches it, if the peer could register it there.
-    #[inline]
     fn window_for(&self, link: LinkId, window: &Window) -> Result<Window, Obstacle> {
         let rail = self.number_of(link);
         match (window.key[rail / 2] >> (32 * (rail % 2))) as u32 {
@@ -239,7 +234,9 @@ unsafe impl Transport for Rails {
     }
 
     fn accept(&mut self, link: Option<LinkId>) {
-        link.into_iter().for_each(|link| self.assign(link, self.last_reporter, None));
+        if let Some(link) = link {
+            self.assign(link, self.last_reporter, None);
+        }
         self.rail(self.last_reporter).accept(link);
     }
 
@@ -265,18 +262,15 @@ unsafe impl Transport for Rails {
         self.of(link).release(link)
     }
 
-    #[inline]
     fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         self.of(link).reserve(link, len)
     }
 
-    #[inline]
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, more: bool) {
         // SAFETY: the caller's promise.
         unsafe { self.of(link).commit(link, header, len, more) }
     }
 
-    #[inline]
     fn send(
         &mut self,
         link: LinkId,
@@ -298,12 +292,10 @@ unsafe impl Transport for Rails {
         unsafe { self.of(link).send_gathered(link, header, body, token) }
     }
 
-    #[inline]
     fn poll(&mut self, now_ns: u64) {
         self.all_mut().for_each(|rc| rc.poll(now_ns));
     }
 
-    #[inline]
     fn receive(&mut self) -> Option<Arrival> {
         if self.further.is_empty() {
             return self.first.receive();
@@ -313,12 +305,10 @@ unsafe impl Transport for Rails {
         Some(arrival)
     }
 
-    #[inline]
     fn consume(&mut self, link: LinkId) {
         self.rail(self.last_receiver).consume(link);
     }
 
-    #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
         if self.further.is_empty() {
             return self.first.event();

@@ -27,7 +27,6 @@ pub(super) struct Frame {
 
 impl Links {
     /// Takes one batch of receive completions, and returns their number.
-    #[inline]
     pub(super) fn poll_receives(&mut self) -> usize {
         let mut batch = Batch::new();
         if let Err(error) = self.shared.received.poll(&mut batch) {
@@ -81,7 +80,6 @@ impl Links {
         Ok(is_frame)
     }
 
-    #[inline]
     pub(super) fn receive(&mut self) -> Option<Arrival> {
         if self.arrivals.is_empty() && self.may_have_input {
             self.poll_receives();
@@ -103,7 +101,6 @@ impl Links {
         Some(Arrival { link, header, len: len - Header::BYTES, body: Some(body) })
     }
 
-    #[inline]
     pub(super) fn consume(&mut self, link: LinkId) {
         let Some(slot) = self.current_slot.take() else { return };
         self.recycle(slot);

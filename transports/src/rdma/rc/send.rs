@@ -56,7 +56,6 @@ impl Links {
     }
 
     /// Checks that a link can post one more request.
-    #[inline]
     pub(super) fn check_queue_room(&mut self, link: LinkId) -> Result<(), Refusal> {
         let is_scarce = self.outstanding >= self.max_outstanding / 2;
         let connection = self.connection(link).ok_or(Refusal::Link)?;
@@ -74,7 +73,6 @@ impl Links {
     }
 
     /// Finds a slot for a link's next request.
-    #[inline]
     pub(super) fn find_slot(&mut self, link: LinkId) -> Result<u32, Refusal> {
         let is_scarce = self.free_slots.len() <= RESERVED_SLOTS;
         let connection = self.connection(link).ok_or(Refusal::Link)?;
@@ -87,7 +85,6 @@ impl Links {
     }
 
     /// Checks that a link can send a frame, and returns the most bytes that go inline.
-    #[inline]
     fn check_credit(&mut self, link: LinkId) -> Result<usize, Refusal> {
         let connection = self.connection(link).ok_or(Refusal::Link)?;
         if !connection.credit.can_send() {
@@ -99,7 +96,6 @@ impl Links {
         self.check_queue_room(link).map(|()| inline_bytes)
     }
 
-    #[inline]
     pub(super) fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         let len = Header::BYTES + len;
         let is_inline = len <= self.check_credit(link)?;
@@ -109,7 +105,6 @@ impl Links {
         Ok(unsafe { self.buffer_bytes(self.reserved, len).cast().add(Header::BYTES) })
     }
 
-    #[inline]
     fn buffer_bytes(&mut self, buffer: SendBuffer, len: usize) -> NonNull<[u8]> {
         match buffer {
             SendBuffer::Inline => {
@@ -120,7 +115,6 @@ impl Links {
     }
 
     /// Writes a header at the start of a send buffer, and spends the frame's credit.
-    #[inline]
     fn write_header(
         &mut self,
         link: LinkId,
@@ -138,7 +132,6 @@ impl Links {
     /// # Safety
     ///
     /// As for `Transport::commit`.
-    #[inline]
     pub(super) unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize) {
         let (buffer, len) = (self.reserved, Header::BYTES + len);
         let send = self.write_header(link, buffer, header);
@@ -194,7 +187,6 @@ impl Links {
     ///
     /// The segments lie in that slot or registration. Registered memory and the destination of a fetch stay valid
     /// until the request finishes or the link is closed; inline memory is readable now.
-    #[inline]
     pub(super) unsafe fn post(
         &mut self,
         link: LinkId,
@@ -254,7 +246,6 @@ impl Links {
     }
 
     /// Runs between `poll_sends` and the core's sends, so that grants pass queued data.
-    #[inline]
     pub(super) fn send_pending_grants(&mut self) {
         for _ in 0..self.pending_grants.len() {
             let Some(link) = self.pending_grants.pop_front() else { break };
@@ -281,7 +272,6 @@ impl Links {
     }
 
     /// Takes one batch of send completions, and returns their number.
-    #[inline]
     pub(super) fn poll_sends(&mut self) -> usize {
         let mut batch = Batch::new();
         if self.outstanding > 0
@@ -332,7 +322,6 @@ impl Links {
     }
 
     /// Tells the core that a link which refused something is worth trying again.
-    #[inline]
     pub(super) fn notify_writable(&mut self, link: LinkId) {
         if let Some(connection) = self.connection(link)
             && connection.has_refused

@@ -82,12 +82,10 @@ unsafe impl Transport for Rc {
         true
     }
 
-    #[inline]
     fn reserve(&mut self, link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         self.links.as_mut().ok_or(Refusal::Link)?.reserve(link, len)
     }
 
-    #[inline]
     unsafe fn commit(&mut self, link: LinkId, header: Header, len: usize, _more: bool) {
         if let Some(links) = &mut self.links {
             // SAFETY: the caller's promise.
@@ -117,7 +115,6 @@ unsafe impl Transport for Rc {
         }
     }
 
-    #[inline]
     fn poll(&mut self, _now_ns: u64) {
         if let Some(links) = &mut self.links {
             links.may_have_input = true;
@@ -126,19 +123,16 @@ unsafe impl Transport for Rc {
         }
     }
 
-    #[inline]
     fn receive(&mut self) -> Option<Arrival> {
         self.links.as_mut()?.receive()
     }
 
-    #[inline]
     fn consume(&mut self, link: LinkId) {
         if let Some(links) = &mut self.links {
             links.consume(link);
         }
     }
 
-    #[inline]
     fn event(&mut self) -> Option<LinkEvent> {
         self.links.as_mut()?.event()
     }

@@ -140,7 +140,6 @@ unsafe impl Carrier for Adapter {
         }
     }
 
-    #[inline]
     fn send(
         &mut self,
         link: Option<LinkId>,
@@ -151,21 +150,18 @@ unsafe impl Carrier for Adapter {
         self.queues.as_mut().map_or(Ok(()), |queues| queues.send(link, peer, head, payload))
     }
 
-    #[inline]
     fn flush(&mut self) {
         if let Some(queues) = &mut self.queues {
             queues.flush();
         }
     }
 
-    #[inline]
     fn poll(&mut self, _now_ns: u64) {
         if let Some(queues) = &mut self.queues {
             queues.poll();
         }
     }
 
-    #[inline]
     fn receive(&mut self) -> Option<Received<'_, Peer>> {
         self.queues.as_mut()?.receive()
     }
