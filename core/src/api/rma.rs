@@ -170,11 +170,7 @@ impl<T: Transport> Context<T> {
         let checked =
             address.and_then(|it| self.reserve_requests(Some(target.peer), 1).map(|()| it));
         let (address, data) = data.unless_refused(checked)?;
-        Ok(self.start_rma(
-            target.peer,
-            Operation::new(kind, target.key.owner, address),
-            data,
-            delivery,
-        ))
+        let operation = Operation::new(kind, target.key.owner, address);
+        Ok(self.start_rma(target.peer, operation, data, delivery))
     }
 }

@@ -58,7 +58,6 @@ pub unsafe trait Carrier {
     fn close(&mut self, _link: LinkId, _peer: &Self::Peer) {}
 
     /// Asked before a link takes a frame. With `false` the core gets [`Refusal::Transport`].
-    #[inline]
     fn admit(&mut self, _link: LinkId) -> bool {
         true
     }
@@ -77,7 +76,6 @@ pub unsafe trait Carrier {
 
     /// Like `send`, for up to [`MAX_BURST`](super::MAX_BURST) whole datagrams of one link, which a
     /// carrier may send at once and without a copy. Returns how many it took before it refused one.
-    #[inline]
     fn send_burst(&mut self, link: LinkId, peer: &Self::Peer, datagrams: &[&[u8]]) -> usize {
         let parts = datagrams.iter().map_while(|datagram| datagram.split_first_chunk());
         parts
@@ -96,7 +94,6 @@ pub unsafe trait Carrier {
 
     /// The last datagram, or no bytes before the first, if this carrier keeps each one in place
     /// until the next `receive`. Packets that come in order and 8-byte aligned are then not copied.
-    #[inline]
     fn retained(&self) -> Option<&[u8]> {
         None
     }

@@ -57,7 +57,6 @@ pub(super) struct Output<'a, C: Carrier> {
 }
 
 impl<C: Carrier> Output<'_, C> {
-    #[inline]
     pub fn header(&self, kind: Kind) -> [u8; HEAD_BYTES] {
         DatagramHeader { kind, ..self.header }.to_bytes()
     }

@@ -13,7 +13,6 @@ use crate::transport::{Arrival, LinkId};
 impl<Peer: Copy, S: Storage> Links<Peer, S> {
     /// Takes in what the carrier has received, and perhaps retains. Returns a reset to send, if the
     /// datagram is for no connection.
-    #[inline]
     pub fn input(
         &mut self,
         received: Received<'_, Peer>,
@@ -44,7 +43,6 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         }
     }
 
-    #[inline]
     fn on_datagram(
         &mut self,
         peer: Peer,
@@ -101,7 +99,6 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     }
 
     /// Handles a datagram of an established connection.
-    #[inline]
     fn on_traffic(
         &mut self,
         link: LinkId,
@@ -159,7 +156,6 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     /// last datagram.
     ///
     /// Its body stays in place until the next `input`, the only writer of incoming buffers.
-    #[inline]
     pub fn next_frame(&mut self, retained: Option<&[u8]>) -> Option<Arrival> {
         loop {
             let delivery @ Delivery { link, offset, is_in_place } = self.delivery.take()?;

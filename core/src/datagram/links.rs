@@ -134,7 +134,6 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
     }
 
     /// Queues whatever a change to a connection has made necessary.
-    #[inline]
     pub fn schedule(&mut self, link: LinkId) {
         let Some(connection) = &self.connections[link.index()] else { return };
         if connection.has_output(self.now_ns) {

@@ -91,7 +91,6 @@ impl Receiver {
     }
 
     /// `is_retained` says that `payload` is aligned, and stays where it is during delivery.
-    #[inline]
     pub fn accept<S: Storage>(
         &mut self,
         pool: &mut Pool<Incoming, S>,
@@ -170,7 +169,6 @@ impl Receiver {
 
     /// Only a lone packet in order waits for its acknowledgement: anything else means that the
     /// sender is busy or has lost something.
-    #[inline]
     fn schedule_ack(&mut self, fragment: Fragment, is_in_order: bool, now_ns: u64) {
         if fragment.transmission.wrapping_sub(self.echo) as i16 > 0 {
             self.echo = fragment.transmission;

@@ -49,7 +49,6 @@ impl<S: Storage> SendPool<S> {
     /// share, a link must leave as many as it holds to the others: above that quarter if its peer
     /// is acknowledging, and above two thirds of the pool if that is not known. It must
     /// also keep to its part of three eighths of the pool, while that holds other links back.
-    #[inline]
     pub fn next_for(&self, holds: usize, is_acknowledging: bool) -> Option<Slot> {
         let reserve = self.shared / 4;
         let floor = if is_acknowledging { reserve } else { self.shared * 2 / 3 };
@@ -81,21 +80,18 @@ impl<S: Storage> SendPool<S> {
     }
 
     /// Takes the buffer that `next_for` has offered.
-    #[inline]
     pub fn push(&mut self, list: &mut List, packet: Outgoing) {
         self.shared_free -= usize::from(list.len > 0);
         self.packets.insert(list, list.last, packet);
     }
 
     /// Frees the packet that follows `previous`, or the first one.
-    #[inline]
     pub fn remove(&mut self, list: &mut List, previous: Option<Slot>) {
         self.packets.remove(list, previous);
         self.shared_free += usize::from(list.len > 0);
     }
 
     /// A packet's bytes, after the room for the header.
-    #[inline]
     pub fn payload_mut(&mut self, slot: Slot) -> &mut [u8] {
         &mut self.packets.bytes_mut(slot)[HEAD_BYTES..]
     }

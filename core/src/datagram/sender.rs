@@ -104,7 +104,6 @@ impl Sender {
     }
 
     /// The buffer and offset for a frame of `bytes`, without taking them.
-    #[inline]
     pub fn room<S: Storage>(
         &self,
         pool: &SendPool<S>,
@@ -133,7 +132,6 @@ impl Sender {
     }
 
     /// Takes `bytes` of what `room` has just offered.
-    #[inline]
     pub fn fill<S: Storage>(&mut self, pool: &mut SendPool<S>, at: (Slot, usize), bytes: usize) {
         let (slot, offset) = at;
         if offset == 0 {
@@ -236,7 +234,6 @@ impl Sender {
     }
 
     /// Closes a packet to further frames, since some of it has left.
-    #[inline]
     fn mark_started<S: Storage>(&mut self, pool: &mut SendPool<S>, slot: Slot) {
         if self.first_unsent == Some(slot) {
             pool.packets.state_mut(slot).stage = Stage::Due;
@@ -245,7 +242,6 @@ impl Sender {
         }
     }
 
-    #[inline]
     fn mark_in_flight<S: Storage>(&mut self, pool: &mut SendPool<S>, slot: Slot, now_ns: u64) {
         self.last_transmission = self.last_transmission.wrapping_add(1);
         let latest = Transmission { number: self.last_transmission, sent_ns: now_ns };

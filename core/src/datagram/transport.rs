@@ -208,14 +208,12 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         }
     }
 
-    #[inline]
     fn push(&mut self) {
         if self.links.to_transmit.len() > 0 {
             self.links.transmit(&mut self.carrier);
         }
     }
 
-    #[inline]
     fn poll(&mut self, now_ns: u64) {
         self.links.now_ns = self.links.now_ns.max(now_ns);
         self.budget = DATAGRAMS_PER_PASS;

@@ -16,13 +16,11 @@ const SPACE_SHIFT: u32 = 20;
 const SPACE_BITS: u32 = 0xff << SPACE_SHIFT;
 
 /// The source of the messages that the endpoint with this index sends in a tag space.
-#[inline]
 pub(crate) fn source_in(space: u8, peer: u32) -> u32 {
     u32::from(space) << SPACE_SHIFT | peer & !SPACE_BITS
 }
 
 /// The wildcard that accepts every source in the tag space of `source`: [`NONE`] in space 0.
-#[inline]
 pub(crate) fn any_source_like(source: u32) -> u32 {
     NONE ^ source & SPACE_BITS
 }

@@ -117,7 +117,6 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     }
 
     /// Gives an entry back.
-    #[inline]
     pub fn free(&mut self, index: u32) {
         self.vacate(index);
     }
@@ -140,13 +139,11 @@ impl<T, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
     }
 
     /// The entry that `handle` names, unless it is stale.
-    #[inline]
     pub fn get(&self, handle: Handle) -> Option<&T> {
         self.is_current(handle).then(|| &self[handle.index()])
     }
 
     /// The handle of a live entry.
-    #[inline]
     pub fn handle(&self, index: u32) -> Handle {
         Handle::new(index, self.slots[index].generation)
     }
@@ -187,12 +184,10 @@ impl<T, const CHAINS: usize, const FLAT: bool> IndexMut<u32> for Pool<T, CHAINS,
 impl<T, const CHAINS: usize, const CHAIN: usize, const FLAT: bool> Nodes<CHAIN>
     for Pool<T, CHAINS, FLAT>
 {
-    #[inline]
     fn links(&self, index: u32) -> &Links {
         &self.slots[index].links[CHAIN]
     }
 
-    #[inline]
     fn links_mut(&mut self, index: u32) -> &mut Links {
         &mut self.slots[index].links[CHAIN]
     }

@@ -136,7 +136,6 @@ impl<T: Transport> Context<T> {
         handle
     }
 
-    #[inline]
     pub(super) fn finish_deregistrations(&mut self) {
         while let Some((request, buffer)) = self.regions.take_unpinned(&mut self.transport) {
             self.requests[request].set_buffer(buffer);

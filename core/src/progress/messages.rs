@@ -183,12 +183,8 @@ impl<T: Transport> Context<T> {
             rendezvous::Receiver::new(link, request, record, sender.unwrap_or_default(), window);
         let (queue, is_empty) = (receiver.queue(), request.remaining().is_empty());
         if queue == SendQueue::Copies && !is_empty {
-            receiver.share_copy(
-                &mut connection,
-                &mut parts.protocols.copy_balance,
-                request,
-                is_stream,
-            );
+            let balance = &mut parts.protocols.copy_balance;
+            receiver.share_copy(&mut connection, balance, request, is_stream);
         }
         self.states[receive] = RequestState::RendezvousReceive(receiver);
         if is_empty {

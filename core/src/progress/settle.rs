@@ -39,7 +39,6 @@ impl<T: Transport> Context<T> {
     }
 
     /// Sends the first pending control frame, and says whether there was one and the link took it.
-    #[inline]
     fn send_control(&mut self, endpoint: EndpointId) -> bool {
         let entry = &mut self.endpoints[endpoint];
         let Some(frame) = entry.next_control() else {

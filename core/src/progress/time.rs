@@ -109,7 +109,6 @@ impl<T: Transport> Context<T> {
     }
 
     /// Makes progress until `ready`, which is told the work of the last pass, has an answer.
-    #[inline]
     pub(crate) fn block_on<R>(
         &mut self,
         handler: &mut (impl Handler<T> + ?Sized),

@@ -102,14 +102,12 @@ pub(crate) struct Connection<'a, T> {
 /// Frames.
 impl<T: Transport> Connection<'_, T> {
     /// The link, unless it is another sender's turn. The end of that turn wakes this one.
-    #[inline]
     pub fn claim_link(&mut self) -> Result<LinkId, Refusal> {
         let is_ours = self.endpoint.claim_turn(self.sender, self.now_ns);
         is_ours.then_some(self.endpoint.link()).ok_or(Refusal::Link)
     }
 
     /// Waits for the next turn after a step that was refused, and ends the turn after any other.
-    #[inline]
     pub fn note_turn(&mut self, outcome: Outcome) {
         match outcome {
             Err(Blocked::Refused(_)) => self.endpoint.wait_for_turn(self.sender),

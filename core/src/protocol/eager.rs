@@ -83,7 +83,6 @@ pub(crate) struct Incoming {
 
 impl Incoming {
     /// Takes the next part of the data, into the receive or else the store. Says if it was the last.
-    #[inline]
     pub fn append(self, store: &mut Store, requests: &mut Requests, part: &[u8]) -> bool {
         let offset = store[self.record].arrived;
         store.append(self.record, part);

@@ -310,10 +310,8 @@ impl<Name: Copy> Wireup<Name> {
                     return Err(Error::WrongWorker);
                 }
                 self.note_peer(endpoints, endpoint, from, VERSIONS.1, body)?;
-                agree(
-                    &mut endpoints[endpoint],
-                    ReceiveLimits { lanes: 1, ..receive_limits(config) },
-                );
+                let limits = ReceiveLimits { lanes: 1, ..receive_limits(config) };
+                agree(&mut endpoints[endpoint], limits);
                 open(&mut endpoints[endpoint]);
             }
             (State::AwaitingReady, Frame::Ready(limits))

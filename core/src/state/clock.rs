@@ -34,13 +34,11 @@ impl Clock {
     }
 
     /// The last reading.
-    #[inline]
     pub fn now_ns(&self) -> u64 {
         self.now_ns
     }
 
     /// Counts a pass, and says whether it must ask [`is_stale`](Self::is_stale).
-    #[inline]
     pub fn count_pass(&mut self) -> bool {
         self.countdown -= 1;
         self.countdown.is_multiple_of(COARSE_STRIDE) || self.stride < MAX_STRIDE
@@ -48,7 +46,6 @@ impl Clock {
 
     /// Whether a new reading is needed. The coarse `tick` catches a program that was spinning and
     /// has been away since.
-    #[inline]
     pub fn is_stale(&mut self, tick: u64) -> bool {
         (self.countdown == 0) | (mem::replace(&mut self.tick, tick) != tick)
     }

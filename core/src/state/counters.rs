@@ -50,7 +50,6 @@ impl Counters {
     }
 }
 
-#[inline]
 fn add(counter: &mut u64, amount: u64) {
     *counter = counter.wrapping_add(amount);
 }

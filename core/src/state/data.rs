@@ -104,7 +104,6 @@ impl Data {
     }
 
     /// Like [`Data::bytes`], for writing.
-    #[inline]
     pub fn bytes_mut(&mut self, offset: usize, len: usize) -> Option<&mut [u8]> {
         // SAFETY: as in `bytes`, and the memory is lent to this operation alone.
         self.writable(offset, len).map(|mut range| unsafe { range.as_mut() })

@@ -94,7 +94,6 @@ const PIECE_BYTES: usize = 256 * 1024;
 
 impl Thresholds {
     /// Whether a transfer of this length is spread over lanes, if its memory is contiguous.
-    #[inline]
     pub fn spreads(&self, len: usize) -> bool {
         self.lanes > 1 && len > self.piece_bytes()
     }
@@ -414,7 +413,6 @@ impl EndpointEntry {
     }
 
     /// When senders that wait for their turn must be woken, if no event will do that.
-    #[inline]
     pub fn retry_turns_at_ns(&self) -> Option<u64> {
         self.turns.retry_at_ns()
     }

@@ -72,7 +72,6 @@ impl Environment {
     }
 
     /// Without the `trace` feature this compiles to nothing.
-    #[inline]
     fn trace(&mut self, describe: impl FnOnce() -> Trace) {
         if cfg!(feature = "trace") {
             no_unwind(|| self.host.trace(&describe()));

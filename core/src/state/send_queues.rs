@@ -33,7 +33,6 @@ pub(crate) struct SendQueues {
     replies: Arbiter<REPLY_CHAIN>,
 }
 
-#[inline]
 fn group(endpoint: EndpointId, queue: SendQueue) -> u32 {
     endpoint * SendQueue::ALL.len() as u32 + queue as u32
 }

@@ -3,6 +3,8 @@
 #![allow(unsafe_code)]
 
 use core::ptr::NonNull;
+#[cfg(target_has_atomic = "64")]
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::{AtomicU32, Ordering, fence};
 
 use crate::memory::copy_bytes;
@@ -72,7 +74,7 @@ impl Span {
     pub fn read(self, out: &mut [u8]) {
         #[cfg(target_has_atomic = "64")]
         if let (Some(word), Ok(out)) =
-            (self.word::<core::sync::atomic::AtomicU64>(), <&mut [u8; 8]>::try_from(&mut *out))
+            (self.word::<AtomicU64>(), <&mut [u8; 8]>::try_from(&mut *out))
         {
             // Acquire: pairs with the Release in `write`, and in a peer's fence.
             return *out = word.load(Ordering::Acquire).to_ne_bytes();
@@ -89,9 +91,7 @@ impl Span {
     #[inline]
     pub fn write(self, bytes: &[u8]) {
         #[cfg(target_has_atomic = "64")]
-        if let (Some(word), Ok(bytes)) =
-            (self.word::<core::sync::atomic::AtomicU64>(), bytes.try_into())
-        {
+        if let (Some(word), Ok(bytes)) = (self.word::<AtomicU64>(), bytes.try_into()) {
             // Release: pairs with the Acquire in `read`.
             return word.store(u64::from_ne_bytes(bytes), Ordering::Release);
         }
@@ -108,16 +108,11 @@ impl Span {
     #[inline]
     pub fn update(self, SizedAtomic { operation, wide }: SizedAtomic) -> Result<u64, Error> {
         if !wide {
-            return Ok(
-                apply!(self.word::<AtomicU32>().ok_or(Error::Misaligned)?, operation, u32).into()
-            );
+            let word = self.word::<AtomicU32>().ok_or(Error::Misaligned)?;
+            return Ok(apply!(word, operation, u32).into());
         }
         #[cfg(target_has_atomic = "64")]
-        return Ok(apply!(
-            self.word::<core::sync::atomic::AtomicU64>().ok_or(Error::Misaligned)?,
-            operation,
-            u64
-        ));
+        return Ok(apply!(self.word::<AtomicU64>().ok_or(Error::Misaligned)?, operation, u64));
         #[cfg(not(target_has_atomic = "64"))]
         Ok(self.update_alone(operation))
     }

@@ -123,7 +123,6 @@ impl Turns {
     }
 
     /// When those who wait behind a reservation must try again.
-    #[inline]
     pub fn retry_at_ns(&self) -> Option<u64> {
         self.reserved_until_ns.filter(|_| self.waiting != Senders::IMMEDIATE)
     }

@@ -23,13 +23,8 @@ impl<Name> Connect<Name> {
 
     /// To whichever worker listens under this name.
     pub fn listener(name: Name) -> Self {
-        Self {
-            target: Target::Listener(name),
-            secret: 0,
-            private_data: None,
-            timeout: None,
-            transport: None,
-        }
+        let target = Target::Listener(name);
+        Self { target, secret: 0, private_data: None, timeout: None, transport: None }
     }
 
     /// Sends this instead of the worker's own private data.

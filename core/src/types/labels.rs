@@ -43,12 +43,9 @@ impl Tag {
     }
 
     /// Adds 64 bits that reach the receiver, and take no part in matching.
-    #[inline]
-    pub const fn extra(self, extra: u64) -> Self {
-        Self {
-            message: MessageHeader { words: [self.message.words[0], extra], ..self.message },
-            ..self
-        }
+    pub const fn extra(mut self, extra: u64) -> Self {
+        self.message.words[1] = extra;
+        self
     }
 
     /// Sends in another tag space than 0. Only a receive [in that space](Match::space) matches it,
@@ -103,11 +100,8 @@ impl Active {
             .ok_or(Error::TooLong { limit: Self::MAX_HEADER_BYTES })?
             .copy_from_slice(header);
         let words: [u64; 2] = zerocopy::transmute!(bytes);
-        self.message = MessageHeader {
-            words: words.map(u64::from_le),
-            space: 0,
-            active: self.message.active.map(|(id, _)| (id, header.len() as u8)),
-        };
+        self.message.words = words.map(u64::from_le);
+        self.message.active = self.message.active.map(|(id, _)| (id, header.len() as u8));
         Ok(self)
     }
 

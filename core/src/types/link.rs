@@ -36,13 +36,11 @@ impl Header {
     }
 
     /// The header as it crosses a network: each word little-endian.
-    #[inline]
     pub fn to_bytes(self) -> [u8; Self::BYTES] {
         zerocopy::transmute!(self.0.map(u64::to_le))
     }
 
     /// Reads what [`Header::to_bytes`] wrote.
-    #[inline]
     pub fn from_bytes(bytes: [u8; Self::BYTES]) -> Self {
         let words: [u64; 3] = zerocopy::transmute!(bytes);
         Self(words.map(u64::from_le))

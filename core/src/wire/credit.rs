@@ -23,7 +23,6 @@ impl Credit {
         Self { messages: 1, blocks: select_unpredictable(len <= INLINE_BYTES, 0, blocks) }
     }
 
-    #[inline]
     pub const fn plus(self, other: Self) -> Self {
         Self {
             messages: self.messages.wrapping_add(other.messages),

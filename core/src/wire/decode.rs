@@ -16,12 +16,8 @@ pub(super) struct Fields {
 
 impl Fields {
     fn of(Header([word, ..]): Header) -> Self {
-        Self {
-            kind: word as u8,
-            flags: (word >> 8) as u8,
-            small: (word >> 16) as u16,
-            medium: (word >> 32) as u32,
-        }
+        let (kind, flags) = (word as u8, (word >> 8) as u8);
+        Self { kind, flags, small: (word >> 16) as u16, medium: (word >> 32) as u32 }
     }
 
     fn has(self, flag: u8) -> bool {
@@ -59,12 +55,8 @@ impl Fields {
 
 /// The `N` words that must make up `body`.
 fn words<const N: usize>(body: &[u8]) -> Result<[u64; N], Error> {
-    match body.as_chunks() {
-        (words, []) => {
-            Ok(<[[u8; 8]; N]>::try_from(words).map_err(|_| MALFORMED)?.map(u64::from_le_bytes))
-        }
-        _ => Err(MALFORMED),
-    }
+    let (words, []) = body.as_chunks() else { return Err(MALFORMED) };
+    Ok(<[[u8; 8]; N]>::try_from(words).map_err(|_| MALFORMED)?.map(u64::from_le_bytes))
 }
 
 /// A window, or nothing.
@@ -81,11 +73,8 @@ pub(super) fn error(code: u64) -> Result<Option<Error>, Error> {
 
 #[inline]
 fn active_header(id: u16, header_len: u8, words: [u64; 2]) -> Option<MessageHeader> {
-    (usize::from(header_len) <= Active::MAX_HEADER_BYTES).then_some(MessageHeader {
-        words,
-        space: 0,
-        active: Some((id, header_len)),
-    })
+    let fits = usize::from(header_len) <= Active::MAX_HEADER_BYTES;
+    fits.then_some(MessageHeader { words, space: 0, active: Some((id, header_len)) })
 }
 
 impl MessageHeader {
@@ -191,10 +180,7 @@ impl Frame {
             kind::ATTACH => Self::Attach { slot: flags, region: a },
             kind::ATTACHED => {
                 let access = Access::from_bits_truncate(small as u8);
-                Self::Attached {
-                    slot: flags,
-                    grant: window(body)?.map(|window| (window, a, access)),
-                }
+                Self::Attached { slot: flags, grant: window(body)?.map(|it| (it, a, access)) }
             }
             kind::DETACH_REQUEST => Self::DetachRequest { slot: flags },
             kind::DETACHED => Self::Detached { slot: flags },

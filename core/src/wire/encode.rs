@@ -9,11 +9,8 @@ pub(crate) type Words = ArrayVec<u64, 5>;
 
 #[inline]
 pub(super) fn header(kind: u8, flags: u8, small: u16, medium: u32, [a, b]: [u64; 2]) -> Header {
-    Header([
-        u64::from(kind) | u64::from(flags) << 8 | u64::from(small) << 16 | u64::from(medium) << 32,
-        a,
-        b,
-    ])
+    let low = u64::from(kind) | u64::from(flags) << 8 | u64::from(small) << 16;
+    Header([low | u64::from(medium) << 32, a, b])
 }
 
 #[inline]
@@ -22,7 +19,6 @@ fn with_request(kind: u8, flags: u8, request: Option<WireRequestId>, words: [u64
     header(kind, flags | when(request.is_some(), flag::REQUEST), generation, index, words)
 }
 
-#[inline]
 fn when(condition: bool, flag: u8) -> u8 {
     if condition { flag } else { 0 }
 }
@@ -68,16 +64,10 @@ impl MessageHeader {
         body: &mut Words,
     ) -> Header {
         let (id, header_len) = self.active.unwrap_or_default();
-        body.extend([
-            len,
-            u64::from(id) | u64::from(header_len) << 16 | u64::from(self.space) << 24,
-        ]);
-        with_request(
-            if self.space == 0 { kind::ANNOUNCE } else { kind::ANNOUNCE_IN_SPACE },
-            flags | when(self.active.is_some(), flag::ACTIVE),
-            request,
-            self.words,
-        )
+        let label = u64::from(id) | u64::from(header_len) << 16 | u64::from(self.space) << 24;
+        body.extend([len, label]);
+        let kind = if self.space == 0 { kind::ANNOUNCE } else { kind::ANNOUNCE_IN_SPACE };
+        with_request(kind, flags | when(self.active.is_some(), flag::ACTIVE), request, self.words)
     }
 }
 
@@ -103,6 +93,8 @@ impl Frame {
 
     fn encode_into(self, body: &mut Words) -> Header {
         let bare = |kind, small, medium| header(kind, 0, small, medium, [0, 0]);
+        let naming = |request, kind, flags, words| with_request(kind, flags, Some(request), words);
+        let short = |short_frames| when(short_frames, flag::SHORT_FRAMES);
         let total = |kind, total: Credit| {
             header(kind, 0, 0, 0, [total.messages.into(), total.blocks.into()])
         };
@@ -137,23 +129,18 @@ impl Frame {
                 body.extend(window.into_iter().flat_map(Window::words));
                 header
             }
-            Self::ClearToSend { request, reply_to, len, short_frames } => with_request(
-                kind::CLEAR_TO_SEND,
-                when(short_frames, flag::SHORT_FRAMES),
-                Some(request),
-                [len, reply_to.to_word()],
-            ),
+            Self::ClearToSend { request, reply_to, len, short_frames } => {
+                naming(request, kind::CLEAR_TO_SEND, short(short_frames), [len, reply_to.to_word()])
+            }
             Self::WriteRequest { request, offset, len, window } => {
                 body.extend(window.words());
-                with_request(kind::WRITE_REQUEST, 0, Some(request), [offset, len])
+                naming(request, kind::WRITE_REQUEST, 0, [offset, len])
             }
-            Self::Data { request } => with_request(kind::DATA, 0, Some(request), [0, 0]),
-            Self::Done { request, outcome } => with_request(
-                kind::DONE,
-                0,
-                Some(request),
-                [outcome.unwrap_or(0), outcome.err().map_or(0, code).into()],
-            ),
+            Self::Data { request } => naming(request, kind::DATA, 0, [0, 0]),
+            Self::Done { request, outcome } => {
+                let words = [outcome.unwrap_or(0), outcome.err().map_or(0, code).into()];
+                naming(request, kind::DONE, 0, words)
+            }
             Self::Grant(granted) => total(kind::GRANT, granted),
             Self::CreditRequest(seen) => total(kind::CREDIT_REQUEST, seen),
             Self::FlushRequest(serial) => bare(kind::FLUSH_REQUEST, 0, serial.0),
@@ -170,12 +157,7 @@ impl Frame {
             }
             Self::Get { request, address, len, short_frames } => {
                 body.push(len);
-                with_request(
-                    kind::GET,
-                    when(short_frames, flag::SHORT_FRAMES),
-                    Some(request),
-                    [address.region, address.offset],
-                )
+                naming(request, kind::GET, short(short_frames), [address.region, address.offset])
             }
             Self::Atomic { request, address, atomic, epoch } => {
                 let (number, operand, expected) = match atomic.operation {
@@ -187,12 +169,8 @@ impl Frame {
                     Atomic::CompareSwap { expected, new } => (5, new, expected),
                 };
                 body.extend([operand, expected, epoch.0.into()]);
-                with_request(
-                    kind::ATOMIC,
-                    number | when(atomic.wide, flag::WIDE),
-                    request,
-                    [address.region, address.offset],
-                )
+                let flags = number | when(atomic.wide, flag::WIDE);
+                with_request(kind::ATOMIC, flags, request, [address.region, address.offset])
             }
             Self::Attach { slot, region } => header(kind::ATTACH, slot, 0, 0, [region, 0]),
             Self::Attached { slot, grant: None } => header(kind::ATTACHED, slot, 0, 0, [0, 0]),

@@ -46,7 +46,7 @@ use self::pair::MappedDoorbell;
 use self::polling::{CORRUPT, PollSet, prefaulted_list};
 use crate::common::{
     Capabilities, EventQueue, FastMember, Member, Name, Regions, Scope, Settings, TransportKind,
-    system,
+    nanoseconds, system,
 };
 use crate::shareable::Allocator;
 
@@ -194,8 +194,7 @@ impl Member for Shm {
         let budget = Budget::new(settings);
         let handshake = Handshake::new(settings, !budget.is_zero(), doorbell_file)?;
         let epoll = Epoll::new().map_err(system)?;
-        let timeout_ns = settings.handshake_timeout.as_nanos().try_into().unwrap_or(u64::MAX);
-        let mut acceptor = Acceptor::new(timeout_ns);
+        let mut acceptor = Acceptor::new(nanoseconds(settings.handshake_timeout));
         let own = Target::Worker(settings.worker, Routes::NONE);
         address::with_address(&own, |address| acceptor.listen(&epoll, None, address))?;
         let is_local = |kind: &_| matches!(kind, TransportKind::Loopback | TransportKind::Shm);

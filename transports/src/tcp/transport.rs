@@ -11,6 +11,7 @@ use spinwire_core::transport::{
 };
 use spinwire_linux::net::TcpListener;
 
+use super::inbound::{Inbound, ReadBuffer};
 use super::link::{Link, State};
 use super::{NAME, Tcp};
 use crate::common::{Member, Name, system};
@@ -31,6 +32,13 @@ impl Tcp {
         }
         link.has_refused = true;
         Err(Refusal::Link)
+    }
+
+    /// The read buffer, if it holds this link's bytes, and the link's side of reading.
+    fn being_read(&mut self, id: LinkId) -> Option<(&mut ReadBuffer, &mut Inbound)> {
+        let link =
+            self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))?;
+        Some((&mut self.read_buffer, &mut link.inbound))
     }
 }
 
@@ -185,27 +193,22 @@ unsafe impl Transport for Tcp {
     }
 
     fn consume(&mut self, id: LinkId) {
-        if let Some(link) =
-            self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))
-        {
-            self.read_buffer.consume(&mut link.inbound);
+        if let Some((buffer, inbound)) = self.being_read(id) {
+            buffer.consume(inbound);
         }
     }
 
     fn split(&mut self, id: LinkId) {
-        if let Some(link) =
-            self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id))
-        {
-            self.read_buffer.split(&mut link.inbound);
+        if let Some((buffer, inbound)) = self.being_read(id) {
+            buffer.split(inbound);
         }
     }
 
     unsafe fn receive_into(&mut self, id: LinkId, destination: NonNull<[u8]>) -> Finish {
-        let link = self.links[id.index()].as_mut().filter(|_| self.read_buffer.owner == Some(id));
-        let Some(link) = link else { return Finish::Later };
+        let Some((buffer, inbound)) = self.being_read(id) else { return Finish::Later };
         // SAFETY: the caller keeps `destination` writable until we say so, or drop the link.
-        unsafe { self.read_buffer.redirect(&mut link.inbound, destination) };
-        if !link.inbound.is_filling() {
+        unsafe { buffer.redirect(inbound, destination) };
+        if !inbound.is_filling() {
             return Finish::Now;
         }
         self.mark_readable(id);

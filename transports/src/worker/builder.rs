@@ -175,11 +175,10 @@ impl Builder {
         settings.lanes = self.config.limits.lanes;
         let transports = Transports::new(settings)?;
         let epoll = transports.epoll().duplicate().map_err(system)?;
-        Ok(Worker::from_parts(
-            Hosted::new(self.config, transports, Some(Transports::notify), &epoll, self.trace)?,
-            Setup::new(&self.settings, self.config.housekeeping),
-            self.posts,
-        ))
+        let topics = Setup::new(&self.settings, self.config.housekeeping);
+        let hosted =
+            Hosted::new(self.config, transports, Some(Transports::notify), &epoll, self.trace)?;
+        Ok(Worker::from_parts(hosted, topics, self.posts))
     }
 
     /// Like [`build`](Self::build), over a transport of the program's own. The options of the
@@ -191,11 +190,9 @@ impl Builder {
         self.complete()?;
         let setup =
             TransportSetup { limits: self.config.limits, epoll: Epoll::new().map_err(system)? };
-        Ok(Worker::from_parts(
-            Hosted::new(self.config, open(&setup)?, None, &setup.epoll, self.trace)?,
-            Setup::new(&self.settings, self.config.housekeeping),
-            self.posts,
-        ))
+        let topics = Setup::new(&self.settings, self.config.housekeeping);
+        let hosted = Hosted::new(self.config, open(&setup)?, None, &setup.epoll, self.trace)?;
+        Ok(Worker::from_parts(hosted, topics, self.posts))
     }
 
     /// Fills in what depends on other options or on chance, and checks the whole.

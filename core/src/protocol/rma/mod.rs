@@ -42,12 +42,8 @@ impl<'a, 'cx, T> Initiator<'a, 'cx, T> {
         connection: &'a mut Connection<'cx, T>,
         protocols: &'a mut EndpointProtocols<Name>,
     ) -> Self {
-        Self {
-            connection,
-            flushes: &mut protocols.flushes,
-            attachments: &mut protocols.attachments,
-            lanes: &mut protocols.lanes,
-        }
+        let EndpointProtocols { flushes, attachments, lanes, .. } = protocols;
+        Self { connection, flushes, attachments, lanes }
     }
 }
 

@@ -152,7 +152,6 @@ impl Store {
         Ok(self.add(Record { endpoint, reply_to, ..Record::default() }))
     }
 
-    #[inline]
     fn add(&mut self, record: Record) -> RecordId {
         let (handle, entry) = self.records.take().expect("granted credit is backed by records");
         *entry = record;

@@ -14,7 +14,7 @@ use super::connection::{Connection, State};
 use super::handshake::{GreetingFrame, PendingRequest};
 use super::receive::Frame;
 use super::send::{INLINE_BYTES, SendBuffer};
-use crate::common::EventQueue;
+use crate::common::{EventQueue, nanoseconds};
 use crate::rdma::{
     Acceptor, DEVICE_FAILED, DevicePort, PORT_DOWN, QueueSizes, RdmaCounters, SharedQueues,
     VerbsEvent,
@@ -101,7 +101,7 @@ impl Links {
             events: EventQueue::new(SEND_COMPLETIONS as usize + links),
             failed: VecDeque::new(),
             broken: None,
-            timeout_ns: timeout.as_nanos().try_into().unwrap_or(u64::MAX),
+            timeout_ns: nanoseconds(timeout),
             next_keepalive_ns: 0,
             counters: RdmaCounters::default(),
         };
@@ -208,12 +208,8 @@ impl Links {
 
     pub(super) fn deadline_ns(&self) -> Option<u64> {
         let keepalive_ns = (!self.by_queue_pair.is_empty()).then_some(self.next_keepalive_ns);
-        self.draining
-            .front()
-            .map(|draining| draining.until_ns)
-            .into_iter()
-            .chain(keepalive_ns)
-            .min()
+        let drained_ns = self.draining.front().map(|draining| draining.until_ns);
+        drained_ns.into_iter().chain(keepalive_ns).min()
     }
 
     pub(super) fn arm(&mut self) -> bool {
