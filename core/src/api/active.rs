@@ -22,7 +22,7 @@ impl<T: Transport> Context<T> {
     /// assert_eq!(worker.stats().traffic.bytes_sent, 6);
     /// # Ok::<(), spinwire::Error>(())
     /// ```
-    #[inline]
+    #[inline(always)]
     pub fn try_send(
         &mut self,
         peer: Endpoint,

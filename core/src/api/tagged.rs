@@ -22,7 +22,7 @@ fn immediate(Tag { message, options }: Tag) -> Result<(Header, bool), Error> {
 impl<T: Transport> Context<T> {
     /// Copies a tagged message out now, or has no effect. The rules are those of
     /// [`try_send`](Self::try_send).
-    #[inline]
+    #[inline(always)]
     pub fn try_send_tagged(
         &mut self,
         peer: Endpoint,
@@ -94,6 +94,10 @@ impl<T: Transport> Context<T> {
             let handle = self.post_receive(wanted, buffer.into(), Delivery::Handler);
             return Ok(Posted::Pending(Request(handle)));
         }
+        // Built anew, so that the original need not be stored for a call that is not made.
+        let wanted = Match { source: wanted.source, ..Match::tag(wanted.tag) }
+            .mask(wanted.mask)
+            .space(wanted.space);
         let handle = self.start_receive(wanted, buffer.into(), Delivery::Caller)?;
         Ok(self.posted(handle))
     }

@@ -76,7 +76,7 @@ impl Index {
     /// The oldest node under `key`.
     #[inline]
     pub fn first(&self, key: Key) -> Option<u32> {
-        present(self.find(key).1)
+        present(self.find(self.bucket(key), key).1)
     }
 
     /// The nodes under `key`, oldest first.
@@ -88,10 +88,11 @@ impl Index {
     }
 
     pub fn insert(&mut self, node: u32, key: Key) {
-        match self.find(key) {
+        let bucket = self.bucket(key);
+        match self.find(bucket, key) {
             (before, NONE) => {
                 self.nodes[node] = Node { key, previous: node, next: node, next_key: NONE };
-                self.chain(key, before, node);
+                self.chain(bucket, before, node);
             }
             (_, head) => {
                 let previous = core::mem::replace(&mut self.nodes[head].previous, node);
@@ -103,22 +104,23 @@ impl Index {
 
     pub fn remove(&mut self, node: u32) {
         let Node { key, previous, next, next_key } = self.nodes[node];
-        let (before, head) = self.find(key);
+        let bucket = self.bucket(key);
+        let (before, head) = self.find(bucket, key);
         if next == node {
-            return self.chain(key, before, next_key);
+            return self.chain(bucket, before, next_key);
         }
         self.nodes[previous].next = next;
         self.nodes[next].previous = previous;
         if head == node {
             self.nodes[next].next_key = next_key;
-            self.chain(key, before, next);
+            self.chain(bucket, before, next);
         }
     }
 
     /// The head that precedes `key` in its bucket, and the head of `key`.
     #[inline(always)]
-    fn find(&self, key: Key) -> (u32, u32) {
-        let (mut before, mut head) = (NONE, self.buckets[self.bucket(key)]);
+    fn find(&self, bucket: usize, key: Key) -> (u32, u32) {
+        let (mut before, mut head) = (NONE, self.buckets[bucket]);
         while let Some(node) =
             present(head).map(|head| &self.nodes[head]).filter(|node| node.key != key)
         {
@@ -127,10 +129,11 @@ impl Index {
         (before, head)
     }
 
-    /// Makes `head` follow `before` in the bucket of `key`.
-    fn chain(&mut self, key: Key, before: u32, head: u32) {
+    /// Makes `head` follow `before` in a bucket.
+    #[inline(always)]
+    fn chain(&mut self, bucket: usize, before: u32, head: u32) {
         match before {
-            NONE => self.buckets[self.bucket(key)] = head,
+            NONE => self.buckets[bucket] = head,
             _ => self.nodes[before].next_key = head,
         }
     }

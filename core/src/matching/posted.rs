@@ -219,6 +219,7 @@ impl Receives {
         earliest.inspect(|&receive| self.remove_indexed(receive))
     }
 
+    #[inline(always)]
     fn remove_indexed(&mut self, receive: u32) {
         self.indexed_count -= 1;
         if let Some(endpoint) = self.indexed[receive].pattern.endpoint() {

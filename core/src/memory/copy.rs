@@ -12,7 +12,7 @@ pub(crate) const LINE_BYTES: usize = 64;
 const PIECE_BYTES: usize = 2048;
 
 /// The longest copy that needs no call.
-pub(crate) const SHORT_COPY_BYTES: usize = 256;
+pub const SHORT_COPY_BYTES: usize = 256;
 
 /// Copies `len` bytes, without a call for the short lengths that most messages have.
 ///
@@ -113,12 +113,16 @@ pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
 ///
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(never)]
-pub unsafe fn copy_in_pieces(from: *const u8, to: *mut u8, len: usize) {
-    let mut at = 0;
-    while at < len {
-        // SAFETY: each piece lies inside the caller's ranges.
-        unsafe { ptr::copy_nonoverlapping(from.add(at), to.add(at), PIECE_BYTES.min(len - at)) };
-        at += PIECE_BYTES;
+pub unsafe fn copy_in_pieces(mut from: *const u8, mut to: *mut u8, mut len: usize) {
+    // Hidden from the compiler, which would unroll a loop that mostly runs once or twice.
+    let piece = core::hint::black_box(PIECE_BYTES);
+    // SAFETY: each piece lies inside the caller's ranges.
+    unsafe {
+        while len > piece {
+            ptr::copy_nonoverlapping(from, to, piece);
+            (from, to, len) = (from.add(piece), to.add(piece), len - piece);
+        }
+        ptr::copy_nonoverlapping(from, to, len);
     }
 }
 
@@ -145,9 +149,9 @@ pub(crate) fn prefetch_for_write_at<const OFFSET: usize>(_start: *const u8) {
 /// Starts to fetch a line, ahead of a load from it.
 #[inline]
 pub(crate) fn prefetch_for_read<T>(_line: *const T) {
-    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    #[cfg(all(target_arch = "x86_64", target_feature = "sse", not(miri)))]
     // SAFETY: as in `prefetch_for_write`.
     unsafe {
-        core::arch::asm!("prefetcht0 [{}]", in(reg) _line, options(nostack, readonly, preserves_flags));
+        core::arch::x86_64::_mm_prefetch::<{ core::arch::x86_64::_MM_HINT_T0 }>(_line.cast());
     }
 }

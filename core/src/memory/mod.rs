@@ -9,11 +9,11 @@ mod table;
 mod timer_tree;
 
 pub use arena::{Arena, footprint};
-pub use copy::copy_in_pieces;
 pub(crate) use copy::{
-    LINE_BYTES, SHORT_COPY_BYTES, copy_arrived, copy_bytes, copy_words, prefetch_for_read,
-    prefetch_for_write, prefetch_for_write_at,
+    LINE_BYTES, copy_arrived, copy_bytes, copy_words, prefetch_for_read, prefetch_for_write,
+    prefetch_for_write_at,
 };
+pub use copy::{SHORT_COPY_BYTES, copy_in_pieces};
 pub use list::{Links, List, Nodes};
 pub use pool::{FlatPool, Pool};
 pub(crate) use ring::Ring;

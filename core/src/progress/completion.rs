@@ -136,6 +136,7 @@ impl<T: Transport> Context<T> {
         handle
     }
 
+    #[inline(always)]
     pub(super) fn finish_deregistrations(&mut self) {
         while let Some((request, buffer)) = self.regions.take_unpinned(&mut self.transport) {
             self.requests[request].set_buffer(buffer);

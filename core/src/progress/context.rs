@@ -66,7 +66,6 @@ pub(crate) const fn bytes<Name: 'static>(limits: &Limits) -> usize {
         + Store::bytes(limits)
         + Regions::bytes(limits.regions)
         + Listeners::<Name>::bytes(limits.listeners)
-        + Counters::bytes(limits.peers)
         + Table::<RequestState>::bytes(requests)
         + footprint::<EndpointProtocols<Name>>(limits.peers)
         + Lanes::bytes(limits).saturating_mul(limits.peers)
@@ -103,7 +102,7 @@ impl<T: Transport> Context<T, [(); 0]> {
             store: Store::new(arena, limits, salt(0)),
             regions: Regions::new(arena, limits.regions, salt(4)),
             listeners: Listeners::new(arena, limits.listeners, salt(3)),
-            counters: Counters::new(arena, limits.peers),
+            counters: Counters::default(),
             sampling: Sampling::default(),
             states: Table::new(arena, requests),
             protocols,
@@ -128,7 +127,6 @@ impl<T: Transport> Context<T> {
     ) -> (Connection<'_, T>, Parts<'_, T::Name>) {
         let connection = Connection {
             endpoint: &mut self.endpoints[endpoint],
-            traffic: self.counters.traffic_mut(endpoint),
             transport: &mut self.transport,
             environment: &mut self.environment,
             sender,

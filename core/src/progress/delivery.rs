@@ -106,7 +106,7 @@ impl<T: Transport> Context<T> {
         body: &[u8],
         handler: &mut (impl Handler<T> + ?Sized),
     ) {
-        self.counters.traffic_mut(source.index()).count_received(1, body.len() as u64);
+        self.endpoints[source.index()].traffic_mut().count_received(1, body.len() as u64);
         self.active.begin(Origin::Frame);
         let frame = FrameMessage { cx: self, link, source, len: body.len() };
         frame.cx.call_with_message(source, message, Some(body), body.len(), handler);

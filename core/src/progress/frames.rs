@@ -31,7 +31,7 @@ impl<T: Transport> Context<T> {
         let source = self.links.role(link).endpoint();
         self.environment.trace_received(source, header, len);
         let Some(body) = body else {
-            self.take_long_frame(link, header, len);
+            self.take_long_frame(link, header.rebuilt(), len);
             return 1;
         };
         // SAFETY: the body stays as it is until `consume`, after which it is not used. No handler can
@@ -54,7 +54,7 @@ impl<T: Transport> Context<T> {
                 return 1;
             }
         }
-        self.take_other_frame(link, header, body);
+        self.take_other_frame(link, header.rebuilt(), body);
         1
     }
 
@@ -103,7 +103,7 @@ impl<T: Transport> Context<T> {
     /// Counts messages that went from their frames to their receives, and gives back their credit.
     #[inline(always)]
     fn note_received(&mut self, endpoint: EndpointId, cost: Credit, bytes: u64) {
-        self.counters.traffic_mut(endpoint).count_received(cost.messages, bytes);
+        self.endpoints[endpoint].traffic_mut().count_received(cost.messages, bytes);
         self.return_credit(endpoint, cost);
     }
 

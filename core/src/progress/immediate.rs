@@ -3,7 +3,7 @@
 use super::Context;
 use crate::protocol::connection::build_frame;
 use crate::protocol::rma::{self, Initiator};
-use crate::protocol::{Blocked, credit, eager};
+use crate::protocol::{Blocked, credit};
 use crate::state::{EndpointId, Senders};
 use crate::transport::Transport;
 use crate::types::{Endpoint, Error, Header, Refusal, RemoteAddress};
@@ -26,14 +26,14 @@ impl<T: Transport> Context<T> {
         let is_sent = entry.can_send_at_once(bytes.len())
             && self.transport.send(entry.link(), header, bytes, more).is_ok();
         if is_sent {
-            eager::note_sent(entry, self.counters.traffic_mut(endpoint.index()), bytes.len());
+            entry.note_sent(Credit::of(bytes.len()), bytes.len());
             self.environment.trace_sent(Some(endpoint), header, bytes.len());
         }
         is_sent
     }
 
     /// Sends a whole message now, or says why it cannot.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn try_send_bytes(
         &mut self,
         endpoint: Endpoint,
@@ -77,7 +77,7 @@ impl<T: Transport> Context<T> {
         let entry = &mut self.endpoints[endpoint.index()];
         match build_frame(&mut self.transport, entry.link(), header, len, more, fill) {
             Ok(used) => {
-                eager::note_sent(entry, self.counters.traffic_mut(endpoint.index()), used);
+                entry.note_sent(Credit::of(used), used);
                 self.environment.trace_sent(Some(endpoint), header, used);
                 Ok(())
             }
@@ -135,12 +135,12 @@ impl<T: Transport> Context<T> {
             Blocked::Refused(_) => entry.wait_for_turn(Senders::IMMEDIATE),
         }
         entry.want_room();
+        entry.traffic_mut().count_refusal();
         if blocked == Blocked::Refused(Refusal::Transport) {
             // No event of this link will say when there is room, so the next pass is worth a try.
             entry.wake(Senders::IMMEDIATE);
             self.queues.note_immediate_refused();
         }
-        self.counters.traffic_mut(endpoint).count_refusal();
         self.settle(endpoint);
         Error::Full
     }

@@ -2,7 +2,7 @@
 //! and goes to its receive, to the handler's queue or to the unexpected queue.
 
 use super::Context;
-use crate::protocol::admission::{self, Announcement, DataPath};
+use crate::protocol::admission::{Announcement, DataPath, admit};
 use crate::protocol::eager::Incoming;
 use crate::protocol::{RequestState, rendezvous, tag};
 use crate::state::{
@@ -14,16 +14,6 @@ use crate::types::{Error, Handle, Match, MessageHeader, Window};
 
 /// Arrivals.
 impl<T: Transport> Context<T> {
-    #[inline]
-    fn admit(
-        &mut self,
-        endpoint: EndpointId,
-        announcement: Announcement,
-    ) -> Result<RecordId, Error> {
-        let (entry, traffic) = (&mut self.endpoints[endpoint], self.counters.traffic_mut(endpoint));
-        admission::admit(entry, traffic, &mut self.store, &self.config.limits, announcement)
-    }
-
     /// Stores a whole tagged message that no receive has matched.
     #[inline]
     pub(super) fn store_unexpected(
@@ -33,7 +23,9 @@ impl<T: Transport> Context<T> {
         body: &[u8],
     ) -> Result<(), Error> {
         let (len, data) = (body.len() as u64, DataPath::Eager);
-        let record = self.admit(endpoint, Announcement { message, len, reply_to: None, data })?;
+        let announcement = Announcement { message, len, reply_to: None, data };
+        let record =
+            admit(&mut self.endpoints[endpoint], &mut self.store, &self.config, announcement)?;
         self.store.append(record, body);
         self.store.push_unexpected(record);
         Ok(())
@@ -46,7 +38,8 @@ impl<T: Transport> Context<T> {
         announcement: Announcement,
         whole: Option<&[u8]>,
     ) -> Result<(), Error> {
-        let record = self.admit(endpoint, announcement)?;
+        let record =
+            admit(&mut self.endpoints[endpoint], &mut self.store, &self.config, announcement)?;
         if let DataPath::Rendezvous(_) = announcement.data {
             self.match_or_store(record);
             return Ok(());

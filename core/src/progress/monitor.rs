@@ -14,7 +14,7 @@ impl<T: Transport> Context<T> {
         // Without the count, each walk would go on through all the free slots.
         let live = || self.endpoints.iter().take(self.endpoints.usage().used);
         Stats {
-            traffic: self.counters.total(live().map(EndpointEntry::index)),
+            traffic: self.counters.total(live().map(EndpointEntry::traffic)),
             unknown_messages: self.counters.unknown_messages(),
             queued: live().map(EndpointEntry::queued_operations).sum(),
             posted_receives: self.receives.count(),
@@ -56,7 +56,7 @@ impl<T: Transport> Context<T> {
             direct_from: Some(thresholds.link.expose_from)
                 .filter(|&from| from != usize::MAX)
                 .map(|from| from.max(thresholds.eager_tagged + 1)),
-            traffic: self.counters.traffic(endpoint),
+            traffic: entry.traffic(),
             queued: entry.queued_operations(),
             send_credit: available.messages as usize,
             send_credit_bytes: bytes(available.blocks),

@@ -14,10 +14,10 @@ impl<T: Transport> Context<T> {
     pub(crate) fn pass(&mut self, handler: &mut (impl Handler<T> + ?Sized)) -> usize {
         self.keep_time();
         self.transport.poll(self.clock.now_ns());
-        let mut work = handler.on_pass(self);
+        let own_work = handler.on_pass(self);
 
-        let limit = work + BUDGET;
-        while work < limit {
+        let mut work = 0;
+        while work < BUDGET {
             // Asked while no frame is taken, so that a panic in it leaves nothing half done.
             let holds = handler.holds();
             let Some(arrival) = self.transport.receive() else { break };
@@ -35,7 +35,7 @@ impl<T: Transport> Context<T> {
         if !handler.holds() && self.endpoints.any_awaits_handler() {
             work += self.deliver_events(handler);
         }
-        work
+        work + own_work
     }
 
     #[inline(never)]

@@ -22,6 +22,7 @@ impl<T: Transport> Context<T> {
         self.finish_deregistrations();
     }
 
+    #[inline(always)]
     fn advance_flushes(&mut self, endpoint: EndpointId) {
         while let protocols = &mut self.protocols[endpoint]
             && let entry = &mut self.endpoints[endpoint]
@@ -39,6 +40,7 @@ impl<T: Transport> Context<T> {
     }
 
     /// Sends the first pending control frame, and says whether there was one and the link took it.
+    #[inline]
     fn send_control(&mut self, endpoint: EndpointId) -> bool {
         let entry = &mut self.endpoints[endpoint];
         let Some(frame) = entry.next_control() else {

@@ -150,7 +150,7 @@ impl<T: Transport> Context<T> {
         self.decline_all(endpoint, |_| true);
         let credit = self.endpoints[endpoint].receive_credit().share();
         self.store.unreserve(ReceiveLimits { credit, ..receive_limits(&self.config) }.share());
-        self.counters.retire(endpoint);
+        self.counters.retire(self.endpoints[endpoint].traffic());
         let now_ns = self.clock.now_ns();
         self.environment.publish(Sample::Endpoint { index: endpoint, now_ns, info: None });
         self.endpoints.free(endpoint);

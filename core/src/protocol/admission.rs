@@ -1,7 +1,7 @@
 //! The one way into the store, for every message that cannot be delivered from its frame.
 
 use crate::state::{Content, EndpointEntry, RecordId, Store};
-use crate::types::{BLOCK_BYTES, Error, Limits, MessageHeader, Traffic, Window};
+use crate::types::{BLOCK_BYTES, Config, Error, MessageHeader, Window};
 use crate::wire::WireRequestId;
 
 /// The first frame of a message.
@@ -28,16 +28,15 @@ pub(crate) enum DataPath {
 #[inline]
 pub(crate) fn admit(
     endpoint: &mut EndpointEntry,
-    traffic: &mut Traffic,
     store: &mut Store,
-    limits: &Limits,
+    config: &Config,
     Announcement { message, len, reply_to, data }: Announcement,
 ) -> Result<RecordId, Error> {
     if endpoint.is_assembling() {
         return Err(Error::Protocol("a message began inside another"));
     }
     let eager_limit = match message.active {
-        Some(_) => limits.lent_bytes as u64,
+        Some(_) => config.limits.lent_bytes as u64,
         None => u64::from(endpoint.receive_credit().share().blocks) * BLOCK_BYTES as u64,
     };
     let content = match data {
@@ -45,7 +44,7 @@ pub(crate) fn admit(
         DataPath::Eager => return Err(Error::Protocol("a message is too long to be eager")),
         DataPath::Rendezvous(window) => Content::Rendezvous(window),
     };
-    traffic.count_received(1, len);
+    endpoint.traffic_mut().count_received(1, len);
     let len = usize::try_from(len).unwrap_or(usize::MAX);
     store.add_message(endpoint, message, len, reply_to, content)
 }

@@ -15,8 +15,7 @@ use super::{Blocked, Outcome};
 use crate::state::{EndpointEntry, Environment, RecordId, RequestEntry, RequestId, Senders, Span};
 use crate::transport::Transport;
 use crate::types::{
-    Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, PrivateData, Refusal, Token,
-    Traffic, Window,
+    Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, PrivateData, Refusal, Token, Window,
 };
 use crate::wire::Frame;
 
@@ -89,7 +88,6 @@ pub(crate) fn build_frame<T: Transport>(
 
 pub(crate) struct Connection<'a, T> {
     pub endpoint: &'a mut EndpointEntry,
-    pub traffic: &'a mut Traffic,
     pub transport: &'a mut T,
     pub environment: &'a mut Environment,
     /// In whose turn it sends.
@@ -217,7 +215,7 @@ impl<T: Transport> Connection<'_, T> {
     /// Counts a put, a get or an atomic, which the next flush must cover.
     pub fn note_remote_operation(&mut self) {
         self.endpoint.set_unflushed(true);
-        self.traffic.count_remote_operation();
+        self.endpoint.traffic_mut().count_remote_operation();
     }
 
     pub fn trace_sent(&mut self, header: Header, len: usize) {
@@ -330,7 +328,7 @@ impl<T: Transport> Connection<'_, T> {
     fn note_copy(&mut self, request: &mut RequestEntry, len: usize, finish: Finish) {
         request.advance(len);
         retain_if_later(request, finish);
-        self.traffic.count_native(0, len);
+        self.endpoint.traffic_mut().count_native(0, len);
         self.copied |= finish == Finish::Now;
     }
 }

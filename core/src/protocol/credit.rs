@@ -12,7 +12,7 @@ const MAX_GROWTH: Credit = Credit { messages: 16 * 1024, blocks: 16 * 1024 };
 /// Asks the peer for credit, once for each grant.
 pub(crate) fn request<T: Transport>(connection: &mut Connection<T>) -> Blocked {
     if connection.endpoint.send_credit_mut().note_request() {
-        connection.traffic.count_stall();
+        connection.endpoint.traffic_mut().count_stall();
         connection.trace_step("stall", "credit");
         connection.endpoint.raise_control(PendingControl::CREDIT_REQUEST);
     }

@@ -3,7 +3,7 @@
 use super::{Blocked, Connection, Outcome, Step};
 use crate::state::{Awaited, EndpointEntry, RecordId, RequestEntry, RequestId, Requests, Store};
 use crate::transport::Transport;
-use crate::types::{Error, MessageHeader, Traffic};
+use crate::types::{Error, MessageHeader};
 use crate::wire::{Credit, Frame};
 
 /// Sends the whole message, or else announces the fragments that are to follow.
@@ -22,18 +22,11 @@ pub(crate) fn start<T: Transport>(
             .send_frame(Frame::BeginFragments { message, len: len as u64, request: id }, true)?;
         request.mark_started();
     }
-    note_sent(connection.endpoint, connection.traffic, len);
+    connection.endpoint.note_sent(Credit::of(len), len);
     if synchronous {
         request.await_reply(Awaited::Match);
     }
     Ok((!is_whole).then_some(Fragments::Sending))
-}
-
-/// Pays for a message of `len` bytes that has begun to leave, and counts it.
-#[inline]
-pub(crate) fn note_sent(endpoint: &mut EndpointEntry, traffic: &mut Traffic, len: usize) {
-    endpoint.spend(Credit::of(len));
-    traffic.count_sent(len);
 }
 
 /// The sender of a message in fragments.

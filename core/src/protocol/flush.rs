@@ -170,7 +170,7 @@ impl Flushes {
 
     /// Moves on the flushes that have nothing outstanding before them, and returns the next that
     /// has finished. Its status is set, and it is still in its list.
-    #[inline]
+    #[inline(always)]
     pub fn advance(
         &mut self,
         endpoint: &mut EndpointEntry,

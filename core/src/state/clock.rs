@@ -19,8 +19,12 @@ pub(crate) struct Clock {
     now_ns: u64,
     /// The host's coarse clock at the last reading.
     tick: u64,
+    /// The passes until the next look at the coarse clock, and the looks until the next reading.
     countdown: u32,
+    looks: u32,
+    /// The passes between two readings.
     stride: u32,
+    passes_per_look: u32,
     housekept_ns: u64,
     /// The next pass must disarm the host and the transport.
     armed: bool,
@@ -30,7 +34,7 @@ pub(crate) struct Clock {
 
 impl Clock {
     pub fn new(now_ns: u64) -> Self {
-        Self { now_ns, countdown: 1, stride: 1, housekept_ns: now_ns, ..Self::default() }
+        Self { now_ns, countdown: 1, looks: 1, stride: 1, housekept_ns: now_ns, ..Self::default() }
     }
 
     /// The last reading.
@@ -41,19 +45,21 @@ impl Clock {
     /// Counts a pass, and says whether it must ask [`is_stale`](Self::is_stale).
     pub fn count_pass(&mut self) -> bool {
         self.countdown -= 1;
-        self.countdown.is_multiple_of(COARSE_STRIDE) || self.stride < MAX_STRIDE
+        self.countdown == 0
     }
 
     /// Whether a new reading is needed. The coarse `tick` catches a program that was spinning and
     /// has been away since.
     pub fn is_stale(&mut self, tick: u64) -> bool {
-        (self.countdown == 0) | (mem::replace(&mut self.tick, tick) != tick)
+        (self.countdown, self.looks) = (self.passes_per_look, self.looks - 1);
+        (self.looks == 0) | (mem::replace(&mut self.tick, tick) != tick)
     }
 
     pub fn set(&mut self, now_ns: u64) {
         let is_fast = now_ns.saturating_sub(self.now_ns) < SLOW_NS;
         self.stride = if is_fast { (self.stride * 2).min(MAX_STRIDE) } else { 1 };
-        self.countdown = self.stride;
+        self.passes_per_look = if self.stride == MAX_STRIDE { COARSE_STRIDE } else { 1 };
+        (self.countdown, self.looks) = (self.passes_per_look, self.stride / self.passes_per_look);
         self.now_ns = now_ns;
     }
 
@@ -67,7 +73,7 @@ impl Clock {
 
     /// Makes the next pass read the clock, and find the worker armed.
     pub fn arm(&mut self) {
-        (self.armed, self.countdown) = (true, 1);
+        (self.armed, self.countdown, self.looks) = (true, 1, 1);
     }
 
     /// Says whether the worker was armed.

@@ -1,44 +1,24 @@
 //! Statistics. Nothing decides by them, and they wrap around.
 
-use super::EndpointId;
-use crate::memory::{Arena, footprint};
 use crate::types::Traffic;
 
+/// What belongs to no live endpoint. Each of those has its own [`Traffic`].
+#[derive(Default)]
 pub(crate) struct Counters {
-    endpoints: &'static mut [Traffic],
     /// The traffic of endpoints that are gone.
     past: Traffic,
     unknown_messages: u64,
 }
 
 impl Counters {
-    pub const fn bytes(endpoints: usize) -> usize {
-        footprint::<Traffic>(endpoints)
+    /// The traffic of the live endpoints, and of all that are gone.
+    pub fn total(&self, live: impl Iterator<Item = Traffic>) -> Traffic {
+        live.fold(self.past, Traffic::plus)
     }
 
-    pub fn new(arena: &mut Arena, endpoints: usize) -> Self {
-        let endpoints = arena.take(endpoints, Traffic::default);
-        Self { endpoints, past: Traffic::default(), unknown_messages: 0 }
-    }
-
-    pub fn traffic(&self, endpoint: EndpointId) -> Traffic {
-        self.endpoints[endpoint as usize]
-    }
-
-    #[inline]
-    pub fn traffic_mut(&mut self, endpoint: EndpointId) -> &mut Traffic {
-        &mut self.endpoints[endpoint as usize]
-    }
-
-    /// The traffic of these endpoints, and of all that are gone.
-    pub fn total(&self, endpoints: impl Iterator<Item = EndpointId>) -> Traffic {
-        endpoints.fold(self.past, |sum, endpoint| sum.plus(&self.traffic(endpoint)))
-    }
-
-    /// Moves a released endpoint's traffic to the past.
-    pub fn retire(&mut self, endpoint: EndpointId) {
-        let traffic = core::mem::take(self.traffic_mut(endpoint));
-        self.past = self.past.plus(&traffic);
+    /// Keeps the traffic of an endpoint that is being freed.
+    pub fn retire(&mut self, traffic: Traffic) {
+        self.past = self.past.plus(traffic);
     }
 
     pub fn unknown_messages(&self) -> u64 {
@@ -55,8 +35,7 @@ fn add(counter: &mut u64, amount: u64) {
 }
 
 impl Traffic {
-    pub(crate) fn count_sent(&mut self, len: usize) {
-        add(&mut self.messages_sent, 1);
+    pub(crate) fn count_bytes_sent(&mut self, len: usize) {
         add(&mut self.bytes_sent, len as u64);
     }
 
@@ -82,7 +61,7 @@ impl Traffic {
         add(&mut self.stalls, 1);
     }
 
-    fn plus(mut self, other: &Self) -> Self {
+    fn plus(mut self, other: Self) -> Self {
         add(&mut self.messages_sent, other.messages_sent);
         add(&mut self.bytes_sent, other.bytes_sent);
         add(&mut self.messages_received, other.messages_received);

@@ -14,6 +14,8 @@ pub(crate) struct SendCredit {
     available: Credit,
     /// The running total in the peer's last grant.
     granted: Credit,
+    /// The messages that all credit so far was for.
+    all_messages: u64,
     reply_slots: u32,
     /// We have asked for more since that grant.
     requested: bool,
@@ -26,6 +28,7 @@ impl SendCredit {
         Self {
             available: limits.credit,
             granted: FIRST_TOTAL,
+            all_messages: limits.credit.messages.into(),
             reply_slots: limits.reply_slots.into(),
             ..Self::default()
         }
@@ -43,8 +46,15 @@ impl SendCredit {
         self.available = self.available.minus(cost);
     }
 
+    /// The messages that were paid for, which thus need no counter.
+    pub(super) fn spent_messages(&self) -> u64 {
+        self.all_messages.wrapping_sub(self.available.messages.into())
+    }
+
     pub fn grant(&mut self, total: Credit) {
-        self.available = self.available.plus(total.minus(self.granted));
+        let added = total.minus(self.granted);
+        self.available = self.available.plus(added);
+        self.all_messages = self.all_messages.wrapping_add(added.messages.into());
         self.granted = total;
         (self.requested, self.waited) = (false, false);
     }

@@ -1,9 +1,11 @@
 //! What a worker knows of one endpoint, apart from each protocol's own state.
 
-use core::mem;
+use core::{hint::cold_path, mem};
 
 use super::{ReceiveCredit, SendCredit, Senders, turns::Turns};
-use crate::types::{BLOCK_BYTES, Blocker, Endpoint, Error, Handle, LinkId, Properties, WorkerId};
+use crate::types::{
+    BLOCK_BYTES, Blocker, Endpoint, Error, Handle, LinkId, Properties, Traffic, WorkerId,
+};
 use crate::wire::{Credit, ReceiveLimits};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -153,6 +155,7 @@ pub(crate) struct EndpointEntry {
     send_credit: SendCredit,
     receive_credit: ReceiveCredit,
     user_data: u64,
+    traffic: Traffic,
 
     handle: Handle,
     state: State,
@@ -219,6 +222,14 @@ impl EndpointEntry {
 
     pub fn set_user_data(&mut self, user_data: u64) {
         self.user_data = user_data;
+    }
+
+    pub fn traffic(&self) -> Traffic {
+        Traffic { messages_sent: self.send_credit.spent_messages(), ..self.traffic }
+    }
+
+    pub fn traffic_mut(&mut self) -> &mut Traffic {
+        &mut self.traffic
     }
 
     pub fn thresholds(&self) -> &Thresholds {
@@ -342,9 +353,10 @@ impl EndpointEntry {
         self.send_credit.available().covers(cost)
     }
 
-    /// Pays for a message that has begun to leave.
+    /// Pays for a message of `len` bytes that has begun to leave, and counts it.
     #[inline]
-    pub fn spend(&mut self, cost: Credit) {
+    pub fn note_sent(&mut self, cost: Credit, len: usize) {
+        self.traffic.count_bytes_sent(len);
         self.send_credit.spend(cost);
         self.unflushed = true;
     }
@@ -495,12 +507,14 @@ impl EndpointEntry {
 
     /// Gives back the credit of messages that take no room any more. Says whether that made a grant
     /// pending, which it does in batches unless the peer is stalled.
+    #[inline]
     pub fn return_credit(&mut self, cost: Credit) -> bool {
-        let is_due = self.receive_credit.free(cost);
-        if is_due {
-            self.raise_control(PendingControl::GRANT);
+        if !self.receive_credit.free(cost) {
+            return false;
         }
-        is_due
+        cold_path();
+        self.raise_control(PendingControl::GRANT);
+        true
     }
 
     pub fn is_assembling(&self) -> bool {

@@ -113,6 +113,6 @@ pub(crate) trait FastMember: Member {
     /// As for [`Transport::commit`].
     unsafe fn try_commit(&mut self, link: LinkId, header: Header, len: usize) -> bool;
 
-    /// The fast path of `send`: `false` unless the link is this member's, and has room.
+    /// The fast path of `send`, for a short body: `false` unless the link is this member's, and has room.
     fn try_send(&mut self, link: LinkId, header: Header, body: &[u8]) -> bool;
 }

@@ -5,6 +5,7 @@
 use std::hint::cold_path;
 use std::ptr::NonNull;
 
+use spinwire_core::memory::SHORT_COPY_BYTES;
 use spinwire_core::transport::{
     Arrival, Exposure, Finish, Greeting, Header, LinkEvent, LinkId, Obstacle, PeerOrigin,
     Properties, Reach, Refusal, Revocation, Routes, Target, Token, Transport, Window,
@@ -197,7 +198,12 @@ unsafe impl Transport for Transports {
         body: &[u8],
         more: bool,
     ) -> Result<(), Refusal> {
-        if let Some(fast) = &mut self.members.fast
+        if body.len() > SHORT_COPY_BYTES {
+            cold_path();
+            if let (Some(FAST), Some(fast)) = (self.owner(link), &mut self.members.fast) {
+                return fast.send(link, header.rebuilt(), body, more);
+            }
+        } else if let Some(fast) = &mut self.members.fast
             && fast.try_send(link, header, body)
         {
             return Ok(());

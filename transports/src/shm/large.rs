@@ -94,6 +94,7 @@ impl LargeRings {
     }
 
     /// Moves the pair's producer to its large ring, if that is larger and can be used.
+    #[inline]
     pub(super) fn start_sending(&mut self, pair: &mut Pair) {
         if !self.is_sending
             && pair.producer.geometry().bytes() < GEOMETRY.bytes()

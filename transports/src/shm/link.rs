@@ -120,8 +120,8 @@ impl Link {
     }
 
     pub(super) fn count_long_frame(&mut self, len: usize) {
-        self.bulk_bytes = self.bulk_bytes.saturating_add(len);
-        self.long_bytes = self.long_bytes.saturating_add(len as u32);
+        self.bulk_bytes = self.bulk_bytes.wrapping_add(len);
+        self.long_bytes = self.long_bytes.wrapping_add(len as u32);
     }
 
     /// Long frames that lap the small ring between two housekeepings go on in the large one.

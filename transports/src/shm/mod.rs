@@ -114,6 +114,7 @@ impl Shm {
 
     /// Lets `act` find room for a body of `len` bytes. A full ring is then checked for room,
     /// and any other error fails the link.
+    #[inline(always)]
     fn produce<R>(
         &mut self,
         id: LinkId,
@@ -311,6 +312,7 @@ unsafe impl Transport for Shm {
         self.produce(id, len, |producer| producer.reserve(len))
     }
 
+    #[inline(never)]
     fn send(
         &mut self,
         id: LinkId,
@@ -319,7 +321,12 @@ unsafe impl Transport for Shm {
         _more: bool,
     ) -> Result<(), Refusal> {
         let flow = self.flow();
-        self.produce(id, body.len(), |producer| producer.push_in(flow, header, body))?;
+        self.produce(
+            id,
+            body.len(),
+            #[inline(always)]
+            |producer| producer.push_in(flow, header, body),
+        )?;
         if let Some(link) = self.links.get_mut(id) {
             after_frame(link, &mut self.burst);
         }

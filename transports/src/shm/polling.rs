@@ -106,10 +106,6 @@ impl Shm {
         // The clock has a new reading in each pass, unless passes follow each other closely.
         self.poll_set.is_spinning =
             std::mem::replace(&mut self.poll_set.idle_at_ns, now_ns) == now_ns;
-        if self.poll_set.is_spinning && self.poll_set.left != 0 {
-            // A line that is polled without a pause is taken back while its sender writes it.
-            std::hint::spin_loop();
-        }
     }
 
     #[inline(always)]
@@ -131,14 +127,22 @@ impl Shm {
                 }
                 Ok(None) => {
                     // A batch of an earlier pass has ended, which must not cost the ring this turn.
-                    if link.end_batch() && self.poll_set.idle_at_ns != NOT_IDLE {
+                    if link.end_batch()
+                        && self.poll_set.idle_at_ns != NOT_IDLE
+                        && !link.pair.consumer.is_empty()
+                    {
                         self.poll_set.left += 1;
                     }
+                    self.poll_set.advance();
                     if self.poll_set.is_spinning {
                         link.pair.consumer.read_ahead();
                         link.pair.producer.prefetch_while_idle();
+                        if self.poll_set.left == 0 {
+                            // A line that is polled without a pause is taken back while it is written.
+                            std::hint::spin_loop();
+                            break;
+                        }
                     }
-                    self.poll_set.advance();
                 }
                 Err(Corrupt) => self.follow_marker(id),
             }

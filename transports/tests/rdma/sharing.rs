@@ -31,8 +31,9 @@ fn sixty_four_busy_endpoints_share_four_send_queues_and_none_starves() {
     let (receivers, [sender]) = cluster.0.split_at_mut(64) else { unreachable!() };
     let (mut sent, mut tallies) = ([0_u32; 64], vec![Tally(0); 64]);
     let waits_before = counters(sender, Ud).queue_waits;
-    // Every endpoint is kept full until the luckiest has delivered this many.
-    let goal = 100;
+    // The links that were heard last get a long first burst, so the count starts after those.
+    // Every endpoint is then kept full until the luckiest has delivered `goal` more.
+    let (warm_up, goal, mut start) = (30, 100, None::<Vec<u32>>);
     let least = eventually(|| {
         let mut offer = |(&peer, sent): (_, &mut u32)| {
             let mut message = [0; 900];
@@ -48,11 +49,15 @@ fn sixty_four_busy_endpoints_share_four_send_queues_and_none_starves() {
             .iter_mut()
             .zip(&mut tallies)
             .for_each(|(worker, tally)| _ = worker.progress(tally));
-        let delivered = tallies.iter().map(|tally| tally.0);
+        let totals = tallies.iter().map(|tally| tally.0);
+        if start.is_none() && totals.clone().min() >= Some(warm_up) {
+            start = Some(totals.clone().collect());
+        }
+        let delivered = totals.zip(start.as_ref()?).map(|(total, start)| total - start);
         delivered.clone().min().filter(|_| delivered.max() >= Some(goal))
     });
     let delivered: Vec<_> = tallies.iter().map(|tally| tally.0).collect();
-    assert!(least >= goal / 2, "{delivered:?}");
+    assert!(least >= goal / 2, "from {start:?} to {delivered:?}");
     let counted = counters(sender, Ud);
     assert!(counted.send_queues == 4 && counted.queue_waits >= waits_before + 60, "{counted:?}");
 }

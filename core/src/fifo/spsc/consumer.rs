@@ -34,11 +34,16 @@ impl Frame {
     /// Starts to fetch the further lines of a body, while its header is being looked at.
     #[inline]
     pub fn prefetch(&self) {
-        let mut offset = LINE_BYTES - SHORT_PREFIX_BYTES;
-        while offset < self.len.min(2 * PREFETCH_BYTES) {
-            prefetch_for_read(self.body.as_ptr().wrapping_add(offset));
-            offset += LINE_BYTES;
-        }
+        let prefetch_up_to = |end: usize| {
+            let mut offset = LINE_BYTES - SHORT_PREFIX_BYTES;
+            while offset < end {
+                prefetch_for_read(self.body.as_ptr().wrapping_add(offset));
+                offset += LINE_BYTES;
+            }
+        };
+        // With a constant end, the loop is unrolled.
+        const MOST: usize = 2 * PREFETCH_BYTES;
+        if self.len < MOST { prefetch_up_to(self.len) } else { prefetch_up_to(MOST) }
     }
 }
 
@@ -112,7 +117,11 @@ impl<S: Storage> Consumer<S> {
     pub fn take(&mut self) -> Result<Option<Frame>, Corrupt> {
         loop {
             let mark = self.mark(self.next.offset);
-            if mark >= NEXT_LAP || self.budget <= 0 {
+            if mark >= NEXT_LAP {
+                return Ok(None);
+            }
+            if self.budget <= 0 {
+                cold_path();
                 return Ok(None);
             }
             if let Some((frame, bytes)) = self.frame(self.next.offset, mark) {
@@ -162,22 +171,23 @@ impl<S: Storage> Consumer<S> {
             cold_path();
             let _ = self.wrap(WRAP);
         }
+        // The cost of the shortest frames stands in for their count, which saves a register.
+        let most = limit.min(BATCH_COST as usize) as i32 * (LINE_BYTES as i32 + FRAME_COST);
         let (start, budget) = (self.next.offset, self.budget.max(1));
-        let (mut offset, end, mut count) = (start, start + budget as usize, 0);
-        while count < limit
-            && offset < end
+        let (mut offset, mut left) = (start, budget.min(most));
+        while left > 0
             && let Some((frame, bytes)) = self.frame(offset, self.mark(offset))
             // SAFETY: the body is inside the ring, and is not freed while `take` runs.
             && take(frame.header, unsafe { slice::from_raw_parts(frame.body.as_ptr(), frame.len) })
         {
-            (offset, count) = (offset + bytes, count + 1);
+            (offset, left) = (offset + bytes, left - (bytes as i32 + FRAME_COST));
         }
-        if count != 0 {
-            self.budget = budget - ((offset - start) as i32 + count as i32 * FRAME_COST);
-            self.next.offset = offset;
+        let cost = budget.min(most) - left;
+        if cost != 0 {
+            (self.budget, self.next.offset) = (budget - cost, offset);
             self.publish_limit();
         }
-        count
+        (cost as usize - (offset - start)) / FRAME_COST as usize
     }
 
     /// Gives the room of every frame taken back to the producer, and begins the next batch. Says

@@ -81,31 +81,38 @@ impl<S: Storage> Producer<S> {
     }
 
     /// As [`Producer::push`], for a frame that may be one of a stream.
-    #[inline]
+    #[inline(always)]
     pub fn push_in(&mut self, flow: Flow, header: Header, body: &[u8]) -> Result<(), PushError> {
-        while !self.push_known(flow, header, body) {
-            self.make_room(body.len())?;
+        let room = self.reserve(body.len())?;
+        if body.len() > SHORT_COPY_BYTES {
+            // SAFETY: the room was just reserved for this length.
+            unsafe {
+                copy_first_line_last(body, room);
+                self.commit_in(flow, header, body.len());
+            }
+        } else {
+            self.push_reserved(flow, header.rebuilt(), body);
         }
         Ok(())
     }
 
-    /// Copies in a frame that needs no call: a short one, for which room is known to be free.
-    #[inline(always)]
-    pub fn push_short(&mut self, flow: Flow, header: Header, body: &[u8]) -> bool {
-        body.len() <= SHORT_COPY_BYTES && self.push_known(flow, header, body)
+    /// Out of line, so that the way of a long frame keeps its registers.
+    #[inline(never)]
+    fn push_reserved(&mut self, flow: Flow, header: Header, short_body: &[u8]) {
+        let is_pushed = self.push_short(flow, header, short_body);
+        debug_assert!(is_pushed);
     }
 
-    /// As [`Producer::push_in`], but only into room that is known to be free.
+    /// Copies in a frame that needs no call: a short one, for which room is known to be free. The
+    /// body must not exceed [`Geometry::max_body`], or the consumer finds the ring corrupt.
     #[inline(always)]
-    fn push_known(&mut self, flow: Flow, header: Header, body: &[u8]) -> bool {
+    pub fn push_short(&mut self, flow: Flow, header: Header, body: &[u8]) -> bool {
         let Header([first, _, third]) = header;
         let prefix = if first >> 32 | third == 0 { SHORT_PREFIX_BYTES } else { FULL_PREFIX_BYTES };
-        let fits = self.has_known_room(prefix, body.len());
+        let fits = body.len() <= SHORT_COPY_BYTES && self.has_known_room(prefix, body.len());
         if fits {
             // SAFETY: the room was just found for this prefix and length.
-            unsafe {
-                self.publish(flow, header, prefix, body.len(), body);
-            }
+            unsafe { self.publish(flow, header, prefix, body.len(), body) };
         }
         fits
     }
@@ -116,6 +123,7 @@ impl<S: Storage> Producer<S> {
         if let Some(room) = self.reserve_known(len) {
             return Ok(room);
         }
+        cold_path();
         self.make_room(len)?;
         self.reserve_known(len).ok_or(PushError::Full)
     }
@@ -123,8 +131,9 @@ impl<S: Storage> Producer<S> {
     /// As [`Producer::reserve`], but only in room that is known to be free.
     #[inline]
     pub fn reserve_known(&mut self, len: usize) -> Option<NonNull<u8>> {
+        let fits = len <= self.geometry().max_body() && self.has_known_room(FULL_PREFIX_BYTES, len);
         // SAFETY: the room is in the ring, and includes the prefix.
-        self.has_known_room(FULL_PREFIX_BYTES, len).then(|| unsafe {
+        fits.then(|| unsafe {
             self.storage.lines(self.next.offset, longest_frame_bytes(len)).add(FULL_PREFIX_BYTES)
         })
     }
@@ -163,8 +172,7 @@ impl<S: Storage> Producer<S> {
     /// end of the ring.
     #[inline]
     fn has_known_room(&self, prefix: usize, len: usize) -> bool {
-        len <= self.geometry().max_body()
-            && self.next.offset + frame_bytes(prefix, len) < self.free_end
+        self.next.offset + frame_bytes(prefix, len) < self.free_end
     }
 
     /// Publishes a frame whose body is `len` bytes long, after copying `bytes` to that.
@@ -191,7 +199,7 @@ impl<S: Storage> Producer<S> {
                 frame_bytes(prefix, len),
                 #[inline(always)]
                 |frame| {
-                    copy_first_line_last(bytes, frame.add(prefix));
+                    copy_bytes(bytes.as_ptr(), frame.add(prefix).as_ptr(), bytes.len());
                     frame.add(4).cast().write(first as u32);
                     frame.add(8).cast().write(second);
                     if is_full {
@@ -222,7 +230,7 @@ impl<S: Storage> Producer<S> {
         // SAFETY: the caller's promise.
         let (frame, own, following) =
             unsafe { (storage.lines(offset, bytes), storage.mark(offset), storage.mark(end)) };
-        if flow == Flow::Stream && end + STREAM_LEAD_BYTES + bytes <= self.free_end {
+        if flow == Flow::Stream && end + STREAM_LEAD_BYTES + 2 * PREFETCH_BYTES <= self.free_end {
             prefetch_stream(storage.start().wrapping_add(end), bytes);
         }
         (self.next.offset, self.last_bytes) = (end, bytes as u32);
@@ -284,9 +292,9 @@ impl<S: Storage> Producer<S> {
     /// last. The consumer polls the first few, so those are left to it.
     #[inline]
     pub fn prefetch_while_idle(&mut self) {
-        let end = self.next.offset + self.last_bytes as usize;
-        if end > self.prefetched_end as usize {
-            self.prefetch_some(end);
+        let end = self.next.offset as u32 + self.last_bytes;
+        if end > self.prefetched_end {
+            self.prefetch_some(end as usize);
         }
     }
 
@@ -306,11 +314,12 @@ impl<S: Storage> Producer<S> {
 
     /// Always takes the first line.
     #[inline]
-    fn prefetch(&self, Range { mut start, end }: Range<usize>) {
+    fn prefetch(&self, Range { start, end }: Range<usize>) {
+        let [mut line, end] = [start, end].map(|offset| self.storage.start().wrapping_add(offset));
         loop {
-            prefetch_for_write(self.storage.start().wrapping_add(start));
-            start += LINE_BYTES;
-            if start >= end {
+            prefetch_for_write(line);
+            line = line.wrapping_add(LINE_BYTES);
+            if line >= end {
                 return;
             }
         }
@@ -338,21 +347,18 @@ fn prefetch_stream(next: *const u8, bytes: usize) {
     }
 }
 
-/// Copies a body so that the stores to the frame's first line come together, just before its mark.
+/// Copies a long body so that the stores to the frame's first line come together, just before its mark.
 /// The consumer polls that line, and would take it back in between.
 ///
 /// # Safety
 ///
-/// `to` is writable for the length of `body`.
+/// `to` is writable for the length of `body`, which is at least a line.
 #[inline(always)]
 unsafe fn copy_first_line_last(body: &[u8], to: NonNull<u8>) {
-    const FIRST_BYTES: usize = LINE_BYTES - SHORT_PREFIX_BYTES;
+    const FIRST_BYTES: usize = LINE_BYTES - FULL_PREFIX_BYTES;
     let (from, to, len) = (body.as_ptr(), to.as_ptr(), body.len());
     // SAFETY: the caller's promise.
     unsafe {
-        if len <= SHORT_COPY_BYTES {
-            return copy_bytes(from, to, len);
-        }
         copy_in_pieces(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
         ptr::copy_nonoverlapping(from, to, FIRST_BYTES);
     }

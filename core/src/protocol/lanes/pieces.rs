@@ -202,7 +202,7 @@ impl Lanes {
                 Direction::Write => connection.transport.write(link, window, offset, memory, token),
             }
         }?;
-        connection.traffic.count_native(0, memory.len());
+        connection.endpoint.traffic_mut().count_native(0, memory.len());
         Ok(finish)
     }
 

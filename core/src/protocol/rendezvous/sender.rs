@@ -36,8 +36,7 @@ impl Sender {
         let frame =
             Frame::RendezvousRequest { message, len: len as u64, request: request.id(), window };
         connection.send_frame(frame, true)?;
-        connection.endpoint.spend(Credit::HEADER);
-        connection.traffic.count_sent(len);
+        connection.endpoint.note_sent(Credit::HEADER, len);
         request.await_reply(Awaited::Receiver);
         Ok(Self::Requested)
     }

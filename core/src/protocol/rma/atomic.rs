@@ -20,7 +20,7 @@ impl Operation {
         match self.path(initiator, request)? {
             RmaPath::Mapped(word) => {
                 self.on_finished(request, word.update(atomic)?);
-                initiator.connection.traffic.count_native(1, atomic.len());
+                initiator.connection.endpoint.traffic_mut().count_native(1, atomic.len());
             }
             RmaPath::Native(slot, window) => {
                 let (offset, operation) = (address.offset, atomic.operation);

@@ -177,7 +177,7 @@ impl Operation {
         if let Some(slot) = slot.filter(|_| self.slot.is_none()) {
             self.slot = Some(slot);
             initiator.attachments.add_user(slot);
-            initiator.connection.traffic.count_native(1, 0);
+            initiator.connection.endpoint.traffic_mut().count_native(1, 0);
         }
     }
 
@@ -270,7 +270,7 @@ fn copy_mapped<T: Transport>(
         Direction::Write => part.write(data.bytes(start, len).ok_or(Error::Packing)?),
     }
     request.advance(len);
-    connection.traffic.count_native((start == 0).into(), len);
+    connection.endpoint.traffic_mut().count_native((start == 0).into(), len);
     connection.copied |= len == max_copy;
     Ok(())
 }

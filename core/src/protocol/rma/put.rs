@@ -19,7 +19,7 @@ pub(crate) fn put_now<T: Transport>(
     match initiator.path(address, bytes.len(), Access::WRITE)? {
         RmaPath::Mapped(span) => {
             span.write(bytes);
-            initiator.connection.traffic.count_native(1, bytes.len());
+            initiator.connection.endpoint.traffic_mut().count_native(1, bytes.len());
         }
         RmaPath::Native(..) if has_buffer => return Err(Blocked::Wait),
         RmaPath::Native(..) | RmaPath::Frames => {
@@ -91,8 +91,7 @@ impl Operation {
             false => Frame::Message { message, request: None },
         };
         connection.send_frame(frame, true)?;
-        connection.endpoint.spend(Credit::HEADER);
-        connection.traffic.count_sent(0);
+        connection.endpoint.note_sent(Credit::HEADER, 0);
         Ok(Step::Finished)
     }
 }

@@ -29,8 +29,12 @@ impl Rig {
 
     fn admit(&mut self, message: MessageHeader, len: u64) -> Result<RecordId, Error> {
         let announcement = Announcement { message, len, reply_to: None, data: DataPath::Eager };
-        let Side { endpoints, traffic, .. } = &mut self.side;
-        admit(&mut endpoints[0], traffic, &mut self.store, &LIMITS, announcement)
+        admit(
+            &mut self.side.endpoints[0],
+            &mut self.store,
+            &Config::new(LIMITS, [0; 3]),
+            announcement,
+        )
     }
 }
 

@@ -34,7 +34,6 @@ impl Host for Heap {
 /// What a [`Connection`] borrows.
 struct Side {
     endpoints: Endpoints,
-    traffic: Traffic,
     transport: Recorder,
     environment: Environment,
 }
@@ -43,7 +42,6 @@ impl Side {
     fn connection(&mut self) -> Connection<'_, Recorder> {
         Connection {
             endpoint: &mut self.endpoints[0],
-            traffic: &mut self.traffic,
             transport: &mut self.transport,
             environment: &mut self.environment,
             sender: Senders::OPERATIONS,
@@ -86,9 +84,9 @@ impl Rig {
         let mut store = Store::new(arena, &LIMITS, 0);
         store.reserve(limits.share(), |_| unreachable!()).unwrap();
         let environment = Environment::new(Box::leak(Box::new(Heap)), 1 << 20);
-        let (traffic, transport) = (Traffic::default(), Recorder::default());
+        let transport = Recorder::default();
         Self {
-            side: Side { endpoints, traffic, transport, environment },
+            side: Side { endpoints, transport, environment },
             requests: Requests::new(arena, &LIMITS, 0),
             states: Table::new(arena, Requests::capacity(&LIMITS)),
             store,
