@@ -1,7 +1,5 @@
 //! From a peer's words to a [`Frame`].
 
-use core::hint::cold_path;
-
 use super::*;
 use crate::types::Active;
 
@@ -91,11 +89,7 @@ impl MessageHeader {
     /// What a frame carries, if it is a whole active message.
     pub fn of_whole_active(header: Header) -> Option<Self> {
         let (Fields { kind, flags, small, .. }, Header([_, a, b])) = (Fields::of(header), header);
-        if kind != kind::ACTIVE {
-            cold_path();
-            return None;
-        }
-        active_header(small, flags, [a, b])
+        if kind == kind::ACTIVE { active_header(small, flags, [a, b]) } else { None }
     }
 }
 

@@ -29,7 +29,7 @@ mod uncached;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 
-use spinwire_core::fifo::{Flow, Geometry, Producer, PushError, RingMemory};
+use spinwire_core::fifo::{Flow, Geometry, PushError};
 use spinwire_core::transport::{
     Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, PeerOrigin, Properties, Reach,
     Refusal, Revocation, Routes, Target, Token, Transport, Window,
@@ -119,14 +119,14 @@ impl Shm {
         &mut self,
         id: LinkId,
         len: usize,
-        act: impl FnOnce(&mut Producer<RingMemory<'static>>) -> Result<R, PushError>,
+        act: impl FnOnce(&mut Link) -> Result<R, PushError>,
     ) -> Result<R, Refusal> {
         let link = self.links.get_mut(id).ok_or(Refusal::Link)?;
         let is_long = len >= LONG_BYTES;
         if is_long {
             link.enter_large_ring_if_fast();
         }
-        match act(&mut link.pair.producer) {
+        match act(link) {
             Ok(result) => {
                 if is_long {
                     link.count_long_frame(len);
@@ -309,7 +309,7 @@ unsafe impl Transport for Shm {
     }
 
     fn reserve(&mut self, id: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
-        self.produce(id, len, |producer| producer.reserve(len))
+        self.produce(id, len, |link| link.pair.producer.reserve(len))
     }
 
     #[inline(never)]
@@ -321,15 +321,10 @@ unsafe impl Transport for Shm {
         _more: bool,
     ) -> Result<(), Refusal> {
         let flow = self.flow();
-        self.produce(
-            id,
-            body.len(),
-            #[inline(always)]
-            |producer| producer.push_in(flow, header, body),
-        )?;
-        if let Some(link) = self.links.get_mut(id) {
-            after_frame(link, &mut self.burst);
-        }
+        self.produce(id, body.len(), |link| {
+            link.pair.producer.push_in(flow, header, body).map(|()| link.announce_frame())
+        })?;
+        self.burst = self.burst.wrapping_add(1);
         Ok(())
     }
 
