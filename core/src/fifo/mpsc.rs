@@ -85,7 +85,6 @@ impl<T, S: AsRef<[Entry<T, A>]>, A: Atomics> Mpsc<T, S, A> {
     }
 
     /// A position's entry, and its turn while it is vacant for that position.
-    #[inline]
     fn entry(&self, position: u32) -> (&Entry<T, A>, u32) {
         let mask = self.capacity - 1;
         let lap = position.wrapping_add(self.capacity) & !mask;
@@ -117,14 +116,12 @@ impl<T, S: AsRef<[Entry<T, A>]>, A: Atomics> Mpsc<T, S, A> {
     }
 
     /// Whether `pop` would find nothing. An item waits for earlier pushes that are under way.
-    #[inline]
     pub fn is_empty(&self) -> bool {
         let (entry, lap) = self.entry(self.head.0.load(Relaxed));
         entry.turn.load(Relaxed) != lap | FILLED
     }
 
     /// Removes the oldest item. Of threads that pop at once, all but one may find nothing.
-    #[inline]
     pub fn pop(&self) -> Option<T> {
         if self.is_empty() {
             return None;

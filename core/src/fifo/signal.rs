@@ -24,7 +24,6 @@ impl<A: Atomics> Signal<A> {
     }
 
     /// Lowers the signal, and says whether it was raised.
-    #[inline]
     pub fn take(&self) -> bool {
         self.0.load(Relaxed) & RAISED != 0 && self.0.fetch_and(!RAISED, Acquire) & RAISED != 0
     }

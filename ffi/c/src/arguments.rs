@@ -20,7 +20,6 @@ pub(crate) fn required<T>(pointer: Option<T>) -> Result<T, Error> {
 ///
 /// It is `repr(C)`, its first field is a `usize`, and zeros are valid in every field.
 pub(crate) unsafe trait Growable: Sized {
-    #[inline(always)]
     fn zeroed() -> Self {
         // SAFETY: the trait's contract.
         unsafe { MaybeUninit::zeroed().assume_init() }
@@ -73,7 +72,6 @@ unsafe fn convert<T: Growable>(from: *const T, to: &mut MaybeUninit<T>) -> Resul
 /// # Safety
 ///
 /// `of` points at a `Growable`.
-#[inline(always)]
 unsafe fn stated_size<T>(of: *const T) -> Result<usize, Error> {
     // SAFETY: the first field is the size.
     Some(unsafe { of.cast::<usize>().read() })
@@ -88,7 +86,6 @@ impl<T: Growable> Room<T> {
     /// # Safety
     ///
     /// `at` is null, which discards the result, or writable for the size that it states.
-    #[inline(always)]
     pub unsafe fn new(at: *mut T) -> Result<Self, Error> {
         // SAFETY: the caller's promise.
         Ok(Self(at, if at.is_null() { 0 } else { unsafe { stated_size(at) }? }))
@@ -112,7 +109,6 @@ impl<T: Growable> Room<T> {
     }
 }
 
-#[inline(always)]
 fn start_of(data: *const c_void, len: usize) -> Result<NonNull<u8>, Error> {
     match NonNull::new(data.cast_mut().cast()) {
         _ if len > isize::MAX as usize => Err(Error::TooLong { limit: isize::MAX as usize }),
@@ -125,7 +121,6 @@ fn start_of(data: *const c_void, len: usize) -> Result<NonNull<u8>, Error> {
 /// # Safety
 ///
 /// `len` bytes at `data` are readable during the call.
-#[inline(always)]
 pub(crate) unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u8], Error> {
     // SAFETY: the caller's promise.
     start_of(data, len).map(|start| unsafe { slice::from_raw_parts(start.as_ptr(), len) })
@@ -134,7 +129,6 @@ pub(crate) unsafe fn bytes<'a>(data: *const c_void, len: usize) -> Result<&'a [u
 /// # Safety
 ///
 /// `len` bytes at `data` stay until the operation completes, and are writable if it writes.
-#[inline(always)]
 pub(crate) unsafe fn lent(data: *const c_void, len: usize) -> Result<Buffer, Error> {
     // SAFETY: the caller's promise.
     start_of(data, len).map(|start| unsafe { Buffer::from_raw_parts(start, len, None) })

@@ -235,14 +235,12 @@ impl spinwire::Handler for Callbacks {
         }
     }
 
-    #[inline]
     fn on_topic(&mut self, cx: &mut Context, key: u64, delivery: spinwire::topic::Delivery<'_>) {
         if let Some((_, slot)) = self.0 {
             crate::topics::deliver(slot, cx, key, delivery);
         }
     }
 
-    #[inline(always)]
     fn holds(&self) -> bool {
         self.0.is_none()
     }

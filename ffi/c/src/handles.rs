@@ -47,7 +47,6 @@ pub struct Stored {
 macro_rules! conversions {
     ($($name:ident: $resource:ident),*) => {$(
         impl $name {
-            #[inline]
             pub(crate) fn get(self) -> Result<spinwire::$name, Error> {
                 spinwire::$name::from_bits(self.bits).ok_or(Error::Stale(Resource::$resource))
             }
@@ -65,7 +64,6 @@ macro_rules! conversions {
 conversions!(Endpoint: Endpoint, Request: Request, Listener: Listener, Region: Region, Stored: Message);
 
 impl Endpoint {
-    #[inline]
     pub(crate) fn unless_null(self) -> Result<Option<spinwire::Endpoint>, Error> {
         (self.bits != 0).then(|| self.get()).transpose()
     }

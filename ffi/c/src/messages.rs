@@ -30,11 +30,8 @@ pub unsafe extern "C" fn spinwire_try_send(
 ) -> Status {
     // SAFETY: the crate's contract.
     with_context(worker, |cx| unsafe {
-        cx.try_send(
-            peer.get()?,
-            Options::taking(SPINWIRE_MORE, options)?.active(id)?,
-            bytes(data, len)?,
-        )
+        let (peer, options) = (peer.get()?, Options::taking(SPINWIRE_MORE, options)?);
+        cx.try_send(peer, options.active(id)?, bytes(data, len)?)
     })
 }
 
@@ -50,11 +47,8 @@ pub unsafe extern "C" fn spinwire_try_send_tagged(
 ) -> Status {
     // SAFETY: the crate's contract.
     with_context(worker, |cx| unsafe {
-        cx.try_send_tagged(
-            peer.get()?,
-            Options::taking(SPINWIRE_MORE, options)?.tag(tag),
-            bytes(data, len)?,
-        )
+        let (peer, options) = (peer.get()?, Options::taking(SPINWIRE_MORE, options)?);
+        cx.try_send_tagged(peer, options.tag(tag), bytes(data, len)?)
     })
 }
 
@@ -71,11 +65,8 @@ pub unsafe extern "C" fn spinwire_send_copy(
 ) -> Status {
     // SAFETY: the crate's contract.
     with_context(worker, |cx| unsafe {
-        cx.send_copy(
-            peer.get()?,
-            Options::taking(SPINWIRE_MORE, options)?.active(id)?,
-            bytes(data, len)?,
-        )
+        let (peer, options) = (peer.get()?, Options::taking(SPINWIRE_MORE, options)?);
+        cx.send_copy(peer, options.active(id)?, bytes(data, len)?)
     })
 }
 
@@ -91,11 +82,8 @@ pub unsafe extern "C" fn spinwire_send_tagged_copy(
 ) -> Status {
     // SAFETY: the crate's contract.
     with_context(worker, |cx| unsafe {
-        cx.send_tagged_copy(
-            peer.get()?,
-            Options::taking(SPINWIRE_MORE, options)?.tag(tag),
-            bytes(data, len)?,
-        )
+        let (peer, options) = (peer.get()?, Options::taking(SPINWIRE_MORE, options)?);
+        cx.send_tagged_copy(peer, options.tag(tag), bytes(data, len)?)
     })
 }
 
@@ -138,7 +126,6 @@ pub unsafe extern "C" fn spinwire_send_tagged(
     }
 }
 
-#[inline(always)]
 fn wanted(source: Endpoint, tag: u64, mask: u64) -> Result<Match, Error> {
     let wanted = Match::tag(tag).mask(mask);
     Ok(source.unless_null()?.map_or(wanted, |source| wanted.from(source)))

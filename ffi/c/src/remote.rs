@@ -51,7 +51,6 @@ pub struct Key {
 }
 
 /// Checking a key takes longer than a put, and a program mostly uses one many times in a row.
-#[inline(always)]
 fn parse(key: Option<&Key>) -> Result<spinwire::Key, Error> {
     thread_local! {
         static LAST: std::cell::Cell<Option<([u8; 32], spinwire::Key)>> = const { std::cell::Cell::new(None) };

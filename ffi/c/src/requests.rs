@@ -58,19 +58,15 @@ impl Options {
         // SAFETY: the caller's promise.
         let options = unsafe { Self::read(options) }?;
         let understood = options.flags & !allowed_flags == 0 && options.reserved == 0;
-        if understood {
-            Ok(options)
-        } else {
-            Err(Error::Invalid("a flag does not apply to this operation"))
-        }
+        understood
+            .then_some(options)
+            .ok_or(Error::Invalid("a flag does not apply to this operation"))
     }
 
-    #[inline(always)]
     pub(crate) fn has(&self, flag: u32) -> bool {
         self.flags & flag != 0
     }
 
-    #[inline(always)]
     pub(crate) fn tag(&self, tag: u64) -> Tag {
         let tag = Tag::new(tag).extra(self.extra).more(self.has(SPINWIRE_MORE));
         if self.has(SPINWIRE_SYNCHRONOUS) { tag.synchronous() } else { tag }
@@ -118,41 +114,17 @@ unsafe impl Growable for Completion {}
 impl From<spinwire::Completion> for Completion {
     #[inline(always)]
     fn from(completion: spinwire::Completion) -> Self {
-        let spinwire::Completion {
-            request,
-            user_data,
-            endpoint,
-            status,
-            len,
-            tag,
-            extra,
-            fetched,
-            buffer,
-            ..
-        } = completion;
+        let spinwire::Completion { user_data, len, tag, extra, fetched, status, .. } = completion;
         // Now, or the whole completion would be kept on the stack for a drop during unwinding.
-        drop(buffer);
-        let (request, endpoint) = (
-            request.map(Into::into).unwrap_or_default(),
-            endpoint.map(Into::into).unwrap_or_default(),
-        );
-        Self {
-            size: size_of::<Self>(),
-            request,
-            user_data,
-            endpoint,
-            len,
-            tag,
-            extra,
-            fetched,
-            status: report_result(status),
-            reserved: 0,
-        }
+        drop(completion.buffer);
+        let request = completion.request.map(Into::into).unwrap_or_default();
+        let endpoint = completion.endpoint.map(Into::into).unwrap_or_default();
+        let (size, status) = (size_of::<Self>(), report_result(status));
+        Self { size, request, user_data, endpoint, len, tag, extra, fetched, status, reserved: 0 }
     }
 }
 
 impl Completion {
-    #[inline(always)]
     fn deliver(self, room: Room<Self>) -> Status {
         let status = self.status;
         room.write(self);
@@ -184,13 +156,8 @@ pub(crate) unsafe fn post(
                 if user_data != 0 {
                     cx.set_request_data(request, user_data)?;
                 }
-                Completion {
-                    request: request.into(),
-                    user_data,
-                    status: SPINWIRE_PENDING,
-                    ..Completion::zeroed()
-                }
-                .deliver(room)
+                let (request, status) = (request.into(), SPINWIRE_PENDING);
+                Completion { request, user_data, status, ..Completion::zeroed() }.deliver(room)
             }
         })
     })
@@ -207,9 +174,8 @@ pub unsafe extern "C" fn spinwire_test(
     with_context(worker, |cx| {
         // SAFETY: the crate's contract.
         let room = unsafe { Room::new(completion) }?;
-        Ok(cx
-            .test(request.get()?)?
-            .map_or(SPINWIRE_PENDING, |done| Completion::from(done).deliver(room)))
+        let done = cx.test(request.get()?)?;
+        Ok(done.map_or(SPINWIRE_PENDING, |done| Completion::from(done).deliver(room)))
     })
 }
 
@@ -225,11 +191,8 @@ pub unsafe extern "C" fn spinwire_wait_for(
     with_state(worker, |state| {
         // SAFETY: the crate's contract.
         let room = unsafe { Room::new(completion) }?;
-        match state.worker.wait_for(
-            &mut state.callbacks,
-            request.get()?,
-            Duration::from_nanos(timeout_ns),
-        ) {
+        let timeout = Duration::from_nanos(timeout_ns);
+        match state.worker.wait_for(&mut state.callbacks, request.get()?, timeout) {
             Err(Error::Timeout) => Ok(SPINWIRE_PENDING),
             done => Ok(Completion::from(done?).deliver(room)),
         }

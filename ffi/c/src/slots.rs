@@ -82,7 +82,6 @@ impl Slot {
         unsafe { (*self.state.get()).take() }.ok_or(STALE_WORKER)
     }
 
-    #[inline(always)]
     pub fn of(worker: Worker) -> Result<&'static Self, Error> {
         let slot = &SLOTS[(worker.bits % SPINWIRE_MAX_WORKERS as u64) as usize];
         if worker.bits != 0 && slot.handle.load(Ordering::Acquire) == worker.bits {
@@ -105,7 +104,6 @@ impl Slot {
         self.waker.try_read().is_ok_and(|waker| waker.as_ref().map(Waker::wake).is_some())
     }
 
-    #[inline(always)]
     fn check_not_lent(&self) -> Result<(), Error> {
         self.lent
             .get()

@@ -206,14 +206,12 @@ pub(crate) trait Success {
 }
 
 impl Success for () {
-    #[inline(always)]
     fn status(self) -> Status {
         SPINWIRE_OK
     }
 }
 
 impl Success for Status {
-    #[inline(always)]
     fn status(self) -> Status {
         self
     }

@@ -29,7 +29,6 @@ impl Pace {
     }
 
     /// Whether this pass polls.
-    #[inline]
     pub(crate) fn is_due(&mut self, now_ns: u64) -> bool {
         let is_due = now_ns >= self.next_ns();
         if is_due && self.is_throttled {

@@ -121,14 +121,12 @@ impl Allocator {
     }
 
     /// The last segment that starts at or before `address`.
-    #[inline]
     fn segment_at(&self, address: u64) -> Option<&Segment> {
         let after = self.segments.partition_point(|segment| segment.address() <= address);
         self.segments[..after].last().map(Arc::as_ref)
     }
 
     /// The segment that holds all of `memory`.
-    #[inline]
     pub(crate) fn segment_of(&self, memory: NonNull<[u8]>) -> Option<&Segment> {
         self.segment_at(memory.addr().get() as u64)
             .filter(|segment| segment.offset_of(memory.cast(), memory.len()).is_some())

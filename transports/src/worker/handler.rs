@@ -13,32 +13,26 @@ use crate::{Context, Transports};
 /// shown counts as delivered, and the worker stays usable. [`Hold`] is the handler that sees nothing.
 pub trait Handler<T: Transport = Transports> {
     /// An active message has arrived. By default its id counts as unknown.
-    #[inline]
     fn on_message(&mut self, cx: &mut Context<T>, message: Message<'_>) {
         cx.drop_unknown(message);
     }
 
     /// A request has ended. By default its completion and its buffer are dropped.
-    #[inline]
     fn on_completion(&mut self, _cx: &mut Context<T>, _completion: Completion) {}
 
     /// Something has happened to an endpoint. One that has ended stays until it is released.
-    #[inline]
     fn on_event(&mut self, _cx: &mut Context<T>, _event: Event) {}
 
     /// Someone asks a listener for a connection. By default it is accepted.
-    #[inline]
     fn on_request(&mut self, _cx: &mut Context<T>, _request: &ConnectRequest) -> Verdict {
         Verdict::Accept
     }
 
     /// The subscriber that was [attached](crate::Worker::attach) with `key` has a message, a gap, a
     /// start or an end. By default that is dropped.
-    #[inline]
     fn on_topic(&mut self, _cx: &mut Context<T>, _key: u64, _delivery: Delivery<'_>) {}
 
     /// Whether to behave as [`Hold`], and see nothing in this pass.
-    #[inline]
     fn holds(&self) -> bool {
         false
     }
@@ -68,12 +62,10 @@ impl<H: Handler<T> + ?Sized, T: Transport> spinwire_core::Handler<T> for Adapter
         self.handler.on_completion(cx, completion);
     }
 
-    #[inline]
     fn on_event(&mut self, cx: &mut Context<T>, event: Event) {
         self.handler.on_event(cx, event);
     }
 
-    #[inline]
     fn on_request(&mut self, cx: &mut Context<T>, request: &ConnectRequest) -> Verdict {
         self.handler.on_request(cx, request)
     }

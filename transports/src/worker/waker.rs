@@ -25,7 +25,6 @@ pub(super) const NO_OWNER: u32 = 0;
 
 impl Waker {
     /// Signals the worker. It makes a system call only if the worker is asleep.
-    #[inline]
     pub fn wake(&self) {
         if self.0.signal.raise()
             && let Some(event) = &self.0.event
