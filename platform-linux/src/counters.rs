@@ -66,15 +66,8 @@ impl Counter {
             (0, -1, -1);
         // SAFETY: the kernel touches only the `size` bytes of `attributes`.
         let descriptor = unsafe {
-            let attributes = &raw mut attributes;
-            libc::syscall(
-                libc::SYS_perf_event_open,
-                attributes,
-                this_thread,
-                any_cpu,
-                no_group,
-                CLOSE_ON_EXEC,
-            )
+            let (call, attributes) = (libc::SYS_perf_event_open, &raw mut attributes);
+            libc::syscall(call, attributes, this_thread, any_cpu, no_group, CLOSE_ON_EXEC)
         };
         if descriptor < 0 {
             return Err(Error::System { action: "open an event counter", errno: last_errno() });

@@ -78,12 +78,8 @@ impl<T: Transport> Context<T> {
     /// What a peer needs to reach a region.
     pub fn key(&self, region: Region) -> Result<Key, Error> {
         let entry = self.regions.get(region)?;
-        Ok(Key {
-            owner: self.config.worker_id(),
-            region: self.regions.name(region)?,
-            len: entry.end(),
-            access: entry.access,
-        })
+        let (owner, region) = (self.config.worker_id(), self.regions.name(region)?);
+        Ok(Key { owner, region, len: entry.end(), access: entry.access })
     }
 
     /// Ends a region. Its keys are stale at once, and its buffer comes back when every peer that

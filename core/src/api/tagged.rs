@@ -12,9 +12,8 @@ use crate::types::{
 #[inline]
 fn immediate(Tag { message, options }: Tag) -> Result<(Header, bool), Error> {
     if options.synchronous {
-        return Err(Error::Invalid(
-            "a synchronous send needs a request, so it cannot be immediate",
-        ));
+        let why = "a synchronous send needs a request, so it cannot be immediate";
+        return Err(Error::Invalid(why));
     }
     Ok((message.frame_header(None), options.more))
 }

@@ -62,12 +62,8 @@ impl<C: Carrier> Output<'_, C> {
     }
 
     pub fn send(&mut self, kind: Kind, payload: &[u8]) -> Result<(), Refusal> {
-        self.carrier.send(
-            Some(self.header.from.link()),
-            &self.peer,
-            &self.header(kind),
-            payload,
-        )?;
+        let (link, header) = (self.header.from.link(), self.header(kind));
+        self.carrier.send(Some(link), &self.peer, &header, payload)?;
         self.has_sent = true;
         Ok(())
     }

@@ -45,11 +45,8 @@ impl Index {
     }
 
     pub fn new(arena: &mut Arena, capacity: usize, salt: u64) -> Self {
-        Self {
-            nodes: Table::new(arena, capacity),
-            buckets: arena.take(buckets_for(capacity), || NONE),
-            salt,
-        }
+        let nodes = Table::new(arena, capacity);
+        Self { nodes, buckets: arena.take(buckets_for(capacity), || NONE), salt }
     }
 
     pub fn growth_bytes(&self, capacity: usize) -> usize {

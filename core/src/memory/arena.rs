@@ -4,7 +4,7 @@
 
 use core::{mem, slice};
 
-use crate::types::Memory;
+use crate::types::{Error, Memory, MemoryLimit};
 
 /// The bytes that [`Arena::take`] may need for `count` values, wherever they start.
 pub const fn footprint<T>(count: usize) -> usize {
@@ -18,6 +18,12 @@ impl Arena {
     /// Hands out `memory` from its start.
     pub fn new(memory: Memory) -> Self {
         Self(memory)
+    }
+
+    /// The same, if it has the `bytes` that will be taken.
+    pub fn with_room(memory: Memory, bytes: usize) -> Result<Self, Error> {
+        let (wanted, kind, limit) = (bytes as u64, MemoryLimit::Available, memory.len() as u64);
+        (limit >= wanted).then_some(Self(memory)).ok_or(Error::OutOfMemory { wanted, kind, limit })
     }
 
     /// An array of `count` values made by `make`.

@@ -15,12 +15,8 @@ struct Slot<T, const CHAINS: usize> {
 
 impl<T: Default, const CHAINS: usize> Default for Slot<T, CHAINS> {
     fn default() -> Self {
-        Self {
-            generation: 0,
-            next_free: NONE,
-            links: [Links::default(); CHAINS],
-            value: T::default(),
-        }
+        let (value, links) = (T::default(), [Links::default(); CHAINS]);
+        Self { generation: 0, next_free: NONE, value, links }
     }
 }
 
@@ -44,12 +40,8 @@ impl<T: Default, const CHAINS: usize, const FLAT: bool> Pool<T, CHAINS, FLAT> {
 
     /// A pool of free entries. `salt` keeps one pool from accepting the handles of another.
     pub fn new(arena: &mut Arena, capacity: usize, salt: u32) -> Self {
-        let mut pool = Self {
-            slots: Table::new(arena, capacity),
-            free: NONE,
-            used: 0,
-            first_generation: salt & !1,
-        };
+        let slots = Table::new(arena, capacity);
+        let mut pool = Self { slots, free: NONE, used: 0, first_generation: salt & !1 };
         pool.free_from(0);
         pool
     }

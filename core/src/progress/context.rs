@@ -10,7 +10,7 @@ use crate::state::{
     Sampling, SendQueues, Senders, Store, Timers,
 };
 use crate::transport::Transport;
-use crate::types::{Config, Error, Host, Limits, Memory, MemoryLimit};
+use crate::types::{Config, Error, Host, Limits, Memory};
 
 /// Everything that a worker can do except make progress.
 ///
@@ -82,11 +82,8 @@ impl<T: Transport> Context<T, [(); 0]> {
     ) -> Result<Self, Error> {
         let limits = &config.limits;
         limits.check()?;
-        let (wanted, limit) = (bytes::<T::Name>(limits) as u64, memory.len() as u64);
-        if limit < wanted {
-            return Err(Error::OutOfMemory { wanted, kind: MemoryLimit::Available, limit });
-        }
-        let (arena, requests) = (&mut Arena::new(memory), Requests::capacity(limits));
+        let arena = &mut Arena::with_room(memory, bytes::<T::Name>(limits))?;
+        let requests = Requests::capacity(limits);
         // Each pool has its own salt, so that it does not accept the handles of another.
         let salt = |pool: u32| config.salt().rotate_left(pool * 8);
         let mut protocols = FlatTable::<EndpointProtocols<_>>::new(arena, limits.peers);

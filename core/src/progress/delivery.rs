@@ -196,13 +196,8 @@ impl<T: Transport> Context<T> {
         let wireup = &self.protocols[endpoint.index()].wireup;
         let peer = self.endpoints[endpoint.index()].peer_id();
         let (Some(listener), Some(peer)) = (wireup.listener(), peer) else { return };
-        let request = ConnectRequest {
-            endpoint,
-            listener,
-            peer,
-            private_data: wireup.peer_data(),
-            origin: wireup.origin(),
-        };
+        let (private_data, origin) = (wireup.peer_data(), wireup.origin());
+        let request = ConnectRequest { endpoint, listener, peer, private_data, origin };
         let mut pending = PendingVerdict { cx: self, endpoint, verdict: Verdict::Reject };
         pending.verdict = handler.on_request(pending.cx, &request);
     }

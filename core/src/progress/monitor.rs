@@ -60,10 +60,7 @@ impl<T: Transport> Context<T> {
             queued: entry.queued_operations(),
             send_credit: available.messages as usize,
             send_credit_bytes: bytes(available.blocks),
-            stored_messages: Usage {
-                used: held.messages as usize,
-                capacity: share.messages as usize,
-            },
+            stored_messages: Usage { used: held.messages as _, capacity: share.messages as _ },
             stored_bytes: Usage { used: bytes(held.blocks), capacity: bytes(share.blocks) },
             origin: wireup.origin(),
             unread_messages: self.unread_messages(entry),

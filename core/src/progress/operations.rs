@@ -52,15 +52,12 @@ impl<T: Transport> Context<T> {
         if self.requests.is_within_limit(count) {
             return Ok(());
         }
-        self.reserve_past_limit(endpoint.map(Endpoint::index), count)
+        self.reserve_past_limit(endpoint, count)
     }
 
     #[cold]
-    fn reserve_past_limit(
-        &mut self,
-        endpoint: Option<EndpointId>,
-        count: usize,
-    ) -> Result<(), Error> {
+    fn reserve_past_limit(&mut self, peer: Option<Endpoint>, count: usize) -> Result<(), Error> {
+        let endpoint = peer.map(Endpoint::index);
         let grown = self.grow_requests(2 * (self.requests.usage().used + count));
         grown.or_else(|error| self.requests.has_share(endpoint, count).then_some(()).ok_or(error))
     }

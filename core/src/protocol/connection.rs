@@ -15,7 +15,7 @@ use super::{Blocked, Outcome};
 use crate::state::{EndpointEntry, Environment, RecordId, RequestEntry, RequestId, Senders, Span};
 use crate::transport::Transport;
 use crate::types::{
-    Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, PrivateData, Refusal, Token, Window,
+    Atomic, Error, Finish, Greeting, Header, LinkId, Obstacle, Refusal, Token, Window,
 };
 use crate::wire::Frame;
 
@@ -128,13 +128,8 @@ impl<T: Transport> Connection<'_, T> {
     }
 
     /// Sends this side's first frame.
-    pub fn greet(
-        &mut self,
-        role: Greeting,
-        frame: Frame,
-        data: PrivateData,
-    ) -> Result<(), Refusal> {
-        self.transport.greet(self.endpoint.link(), role, frame.header(), &data)?;
+    pub fn greet(&mut self, role: Greeting, frame: Frame, data: &[u8]) -> Result<(), Refusal> {
+        self.transport.greet(self.endpoint.link(), role, frame.header(), data)?;
         self.trace_sent(frame.header(), data.len());
         Ok(())
     }

@@ -132,14 +132,9 @@ impl Flushes {
     }
 
     /// Puts a flush behind everything that has been posted.
-    pub fn begin(
-        &mut self,
-        endpoint: &mut EndpointEntry,
-        requests: &mut Requests,
-        flush: RequestId,
-    ) {
-        requests[flush].set_epoch(self.epoch);
-        requests.link(flush, RequestList::Outstanding);
+    pub fn begin(&mut self, endpoint: &mut EndpointEntry, requests: &mut Requests, id: RequestId) {
+        requests[id].set_epoch(self.epoch);
+        requests.link(id, RequestList::Outstanding);
         endpoint.set_unflushed(false);
         self.end_epoch();
     }
@@ -294,10 +289,7 @@ impl Flushes {
         endpoint.raise_control(PendingControl::FLUSH_ACK);
     }
 
-    pub fn send_ack<T: Transport>(
-        &mut self,
-        connection: &mut Connection<T>,
-    ) -> Result<(), Refusal> {
+    pub fn send_ack(&mut self, connection: &mut Connection<impl Transport>) -> Result<(), Refusal> {
         connection.send_frame(Frame::FlushAck(self.peer_request, self.peer_errors.0), false)?;
         self.peer_errors = Errors::default();
         Ok(())

@@ -247,7 +247,7 @@ impl<Name: Copy> Wireup<Name> {
             return Ok(());
         };
         let hello = Frame::Hello { versions: VERSIONS, from: config.worker_id(), secret };
-        connection.greet(Greeting::Request, hello, private_data.unwrap_or(config.private_data))?;
+        connection.greet(Greeting::Request, hello, &private_data.unwrap_or(config.private_data))?;
         connection.endpoint.set_state(State::AwaitingWelcome);
         self.may_be_crossed = matches!(target, Target::Worker(..));
         Ok(())
@@ -260,7 +260,7 @@ impl<Name: Copy> Wireup<Name> {
     ) -> Result<(), Refusal> {
         let (from, limits) = (config.worker_id(), receive_limits(config));
         let welcome = Frame::Welcome { version: self.version, from, limits };
-        connection.greet(Greeting::Accept, welcome, config.private_data)
+        connection.greet(Greeting::Accept, welcome, &config.private_data)
     }
 
     pub fn send_ready<T: Transport>(

@@ -178,10 +178,8 @@ impl ReceiveCredit {
     pub fn note_grant(&mut self) {
         self.granted = self.total();
         self.freed = Credit::default();
-        self.threshold = Credit {
-            messages: self.share.messages.div_ceil(4),
-            blocks: self.share.blocks.div_ceil(4),
-        };
+        let Credit { messages, blocks } = self.share;
+        self.threshold = Credit { messages: messages.div_ceil(4), blocks: blocks.div_ceil(4) };
         self.reported &= !self.threshold.covers(self.held);
     }
 

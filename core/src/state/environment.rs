@@ -1,9 +1,7 @@
 //! The host, as the middle of a step may use it: for the time, for memory and for tracing.
 
 use crate::memory::Arena;
-use crate::types::{
-    Endpoint, Error, Header, Host, MemoryLimit, Sample, Trace, TracedFrame, no_unwind,
-};
+use crate::types::{Endpoint, Error, Header, Host, Sample, Trace, TracedFrame, no_unwind};
 use crate::wire::kind_name;
 
 pub(crate) struct Environment {
@@ -37,14 +35,7 @@ impl Environment {
 
     /// Asks the host for memory, and checks that it gave enough.
     pub fn more_memory(&mut self, bytes: usize) -> Result<Arena, Error> {
-        match no_unwind(|| self.host.more_memory(bytes))? {
-            memory if memory.len() >= bytes => Ok(Arena::new(memory)),
-            memory => Err(Error::OutOfMemory {
-                wanted: bytes as u64,
-                kind: MemoryLimit::Available,
-                limit: memory.len() as u64,
-            }),
-        }
+        Arena::with_room(no_unwind(|| self.host.more_memory(bytes))?, bytes)
     }
 
     pub fn prepare_memory(&mut self, bytes: usize) {

@@ -82,16 +82,11 @@ impl Address {
         if padding.iter().any(|&byte| byte != 0) {
             return Err(Error::Invalid("the address has extra data at its end"));
         }
-        match Routes::new(routes) {
-            Some(routes) if sum == checksum(&bytes[..FIXED_BYTES + routes.as_bytes().len()]) => {
-                Ok(Self {
-                    id: WorkerId(u64::from_le_bytes(*id)),
-                    secret: u64::from_le_bytes(*secret),
-                    routes,
-                })
-            }
-            _ => Err(Error::Invalid("the address is damaged: its checksum does not match")),
-        }
+        let routes = Routes::new(routes)
+            .filter(|it| sum == checksum(&bytes[..FIXED_BYTES + it.as_bytes().len()]))
+            .ok_or(Error::Invalid("the address is damaged: its checksum does not match"))?;
+        let (id, secret) = (u64::from_le_bytes(*id), u64::from_le_bytes(*secret));
+        Ok(Self { id: WorkerId(id), secret, routes })
     }
 }
 

@@ -204,14 +204,10 @@ fn describe_shortage(
         MemoryLimit::Locked => ("locked memory", "raise `ulimit -l`"),
         MemoryLimit::FileSize => ("file size", "raise `ulimit -f`"),
     };
+    write!(f, "cannot get {}: ", Bytes(wanted))?;
     match limit {
-        0 => write!(f, "cannot get {}: out of {what} ({advice})", Bytes(wanted)),
-        _ => write!(
-            f,
-            "cannot get {}: {what} is limited to {} ({advice})",
-            Bytes(wanted),
-            Bytes(limit)
-        ),
+        0 => write!(f, "out of {what} ({advice})"),
+        _ => write!(f, "{what} is limited to {} ({advice})", Bytes(limit)),
     }
 }
 

@@ -48,17 +48,10 @@ impl Key {
             bytes.try_into().map_err(|_| Error::Invalid("a key is 32 bytes long"))?;
         let words: [u64; 4] = zerocopy::transmute!(bytes);
         let [owner, region, len, rest] = words.map(u64::from_le);
-        let key = Self {
-            owner: WorkerId(owner),
-            region,
-            len,
-            access: Access::from_bits_truncate((rest >> 8) as u8),
-        };
-        if key.to_bytes() == bytes {
-            Ok(key)
-        } else {
-            Err(Error::Invalid("the key is damaged, or of an unknown format"))
-        }
+        let access = Access::from_bits_truncate((rest >> 8) as u8);
+        let key = Some(Self { owner: WorkerId(owner), region, len, access });
+        key.filter(|key| key.to_bytes() == bytes)
+            .ok_or(Error::Invalid("the key is damaged, or of an unknown format"))
     }
 
     /// Checks an operation on the region of `peer`, before anything is sent.

@@ -232,19 +232,12 @@ pub unsafe extern "C" fn spinwire_update_region(
 ) -> Status {
     with_context(worker, |cx| {
         // SAFETY: the crate's contract.
-        let earlier =
-            match unsafe { Options::taking(SPINWIRE_32_BITS, options) }?.has(SPINWIRE_32_BITS) {
-                true => cx.update_region(
-                    region.get()?,
-                    offset,
-                    atomic::<u32>(operation, operand, expected)?,
-                )?,
-                false => cx.update_region(
-                    region.get()?,
-                    offset,
-                    atomic::<u64>(operation, operand, expected)?,
-                )?,
-            };
+        let options = unsafe { Options::taking(SPINWIRE_32_BITS, options) }?;
+        let region = region.get()?;
+        let earlier = match options.has(SPINWIRE_32_BITS) {
+            true => cx.update_region(region, offset, atomic::<u32>(operation, operand, expected)?),
+            false => cx.update_region(region, offset, atomic::<u64>(operation, operand, expected)?),
+        }?;
         fetched.map(|out| out.write(earlier));
         Ok(())
     })

@@ -149,13 +149,9 @@ pub unsafe extern "C" fn spinwire_endpoint_stats(
 ) -> Status {
     with_context(worker, |cx| {
         let info = cx.endpoint_info(peer.get()?)?;
+        let (messages, bytes) = (info.stored_messages.used, info.stored_bytes.used);
         // SAFETY: the crate's contract.
-        unsafe { Room::new(stats) }?.write(Stats::new(
-            info.traffic,
-            info.queued,
-            info.stored_messages.used,
-            info.stored_bytes.used,
-        ));
+        unsafe { Room::new(stats) }?.write(Stats::new(info.traffic, info.queued, messages, bytes));
         Ok(())
     })
 }

@@ -272,11 +272,8 @@ impl QueuePair {
         let receiving = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN;
         let serving = IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER;
         let retrying = IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_TIMEOUT;
-        self.enter(
-            IBV_QPS_INIT,
-            attributes,
-            IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
-        )?;
+        let changed = IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
+        self.enter(IBV_QPS_INIT, attributes, changed)?;
         self.enter(IBV_QPS_RTR, attributes, receiving | serving)?;
         self.enter(IBV_QPS_RTS, attributes, IBV_QP_SQ_PSN | IBV_QP_MAX_QP_RD_ATOMIC | retrying)
     }

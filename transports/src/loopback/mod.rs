@@ -6,7 +6,7 @@ use std::array;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::{self, NonNull};
 
-use spinwire_core::fifo::{Consumer, Geometry, LINE_BYTES, Producer, RingMemory};
+use spinwire_core::fifo::{Consumer, Frame, Geometry, LINE_BYTES, Producer, RingMemory};
 use spinwire_core::transport::{
     Arrival, Exposure, Finish, Header, LinkEvent, LinkId, Obstacle, Properties, Reach, Refusal,
     Revocation, Target, Token, Transport, Window,
@@ -147,10 +147,8 @@ unsafe impl Transport for Loopback {
 
     fn reserve(&mut self, _link: LinkId, len: usize) -> Result<NonNull<u8>, Refusal> {
         let ring = self.open_ring().ok_or(Refusal::Link)?;
-        ring.producer
-            .reserve(len)
-            .inspect_err(|_| ring.refused_len = Some(len))
-            .or(Err(Refusal::Link))
+        let room = ring.producer.reserve(len);
+        room.inspect_err(|_| ring.refused_len = Some(len)).or(Err(Refusal::Link))
     }
 
     unsafe fn commit(&mut self, _link: LinkId, header: Header, len: usize, _more: bool) {
@@ -168,16 +166,11 @@ unsafe impl Transport for Loopback {
 
     fn receive(&mut self) -> Option<Arrival> {
         let ring = self.open_ring()?;
-        let Ok(Some(frame)) = ring.consumer.take() else {
+        let Ok(Some(Frame { header, len, body })) = ring.consumer.take() else {
             ring.consumer.free();
             return None;
         };
-        Some(Arrival {
-            link: ring.link,
-            header: frame.header,
-            len: frame.len,
-            body: Some(frame.body),
-        })
+        Some(Arrival { link: ring.link, header, len, body: Some(body) })
     }
 
     fn consume(&mut self, _link: LinkId) {}

@@ -84,11 +84,8 @@ unsafe impl Transport for Tcp {
         let (source, address) =
             *self.pairs(first, routes).get(usize::from(route)).ok_or(Error::Unreachable)?;
         // On the first lane's own pair, the routing table has chosen before, and does so again.
-        self.start_connecting(
-            link,
-            ((route != 0).then_some(source), address),
-            self.connect_timeout_ns,
-        )
+        let source = (route != 0).then_some(source);
+        self.start_connecting(link, (source, address), self.connect_timeout_ns)
     }
 
     fn listen(&mut self, listener: u32, name: &Name) -> Result<Name, Error> {

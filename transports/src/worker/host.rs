@@ -171,12 +171,8 @@ impl<T: Transport> Hosted<T> {
         linux.block = WorkerBlock::new(&config);
         let host = HostBox(NonNull::from(Box::leak(Box::new(linux))));
         // SAFETY: only the core uses the host until `host` is dropped, which happens after the core.
-        let core = spinwire_core::Worker::new(
-            config,
-            memory,
-            unsafe { &mut *host.0.as_ptr() },
-            transport,
-        )?;
+        let lent = unsafe { &mut *host.0.as_ptr() };
+        let core = spinwire_core::Worker::new(config, memory, lent, transport)?;
         Ok(Self { core, ownership, notify, waker, descriptor, _host: host })
     }
 

@@ -70,7 +70,7 @@ fn fragments_are_put_together_in_the_store() {
 #[test]
 fn without_room_for_its_data_a_tagged_message_uses_rendezvous_and_an_active_one_waits() {
     let mut rig = Rig::open(|link| link.delivers_on_commit = true);
-    rig.side.endpoint().spend(Credit { messages: 0, blocks: 4 });
+    rig.side.endpoint().note_sent(Credit { messages: 0, blocks: 4 }, 0);
     assert_eq!(rig.send(ACTIVE, 40), Err(Blocked::Wait));
     assert_eq!(rig.side.endpoint().pending_control(), PendingControl::CREDIT_REQUEST);
     rig.send(TAGGED, 40).unwrap();

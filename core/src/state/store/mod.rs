@@ -107,10 +107,8 @@ impl Store {
     }
 
     pub fn byte_usage(&self) -> Usage {
-        Usage {
-            used: self.blocks.used() * BLOCK_BYTES,
-            capacity: self.blocks.capacity() * BLOCK_BYTES,
-        }
+        let Usage { used, capacity } = self.blocks.usage();
+        Usage { used: used * BLOCK_BYTES, capacity: capacity * BLOCK_BYTES }
     }
 
     pub fn unexpected_count(&self) -> usize {
@@ -185,10 +183,7 @@ impl Store {
     }
 
     pub fn get_reply_mut(&mut self, record: RecordId) -> Option<&mut GetReply> {
-        match &mut self.records[record].content {
-            Content::GetReply(reply) => Some(reply),
-            _ => None,
-        }
+        if let Content::GetReply(it) = &mut self.records[record].content { Some(it) } else { None }
     }
 
     /// Notes that the peer's request no longer waits for a reply.

@@ -48,11 +48,7 @@ pub(crate) enum Content {
 impl Content {
     /// Empty room for a message of `len` bytes.
     pub fn room_for(len: usize) -> Self {
-        if len <= INLINE_BYTES {
-            Self::Inline([0; INLINE_BYTES])
-        } else {
-            Self::Blocks(Chain::EMPTY)
-        }
+        if len <= INLINE_BYTES { Self::Inline([0; _]) } else { Self::Blocks(Chain::EMPTY) }
     }
 }
 

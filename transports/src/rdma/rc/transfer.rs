@@ -52,10 +52,8 @@ impl Links {
                 unsafe { self.register_for_transfer(memory, rights) }.ok_or(Obstacle::Unable)?
             }
         };
-        Ok((
-            registration.region().segment(memory),
-            InFlight { registration: Some(registration), ..InFlight::default() },
-        ))
+        let segment = registration.region().segment(memory);
+        Ok((segment, InFlight { registration: Some(registration), ..InFlight::default() }))
     }
 
     /// # Safety
@@ -85,12 +83,8 @@ impl Links {
                 let to = self.shared.outgoing.bytes(slot, source.len());
                 source.cast::<u8>().copy_to_nonoverlapping(to.cast(), source.len());
             }
-            self.post(
-                link,
-                Operation::Write(at),
-                &[segment],
-                InFlight { token: Some(token), ..in_flight },
-            );
+            let in_flight = InFlight { token: Some(token), ..in_flight };
+            self.post(link, Operation::Write(at), &[segment], in_flight);
         }
         Ok(Finish::Later)
     }
@@ -133,12 +127,8 @@ impl Links {
         let operation = native(at, operation).ok_or(Obstacle::Unable)?;
         let slot = self.check_queue_room(link).and_then(|()| self.find_slot(link));
         let slot = slot.map_err(Obstacle::Refused)?;
-        let in_flight = InFlight {
-            slot: Some(slot),
-            registration: None,
-            token: Some(token),
-            fetch: Fetch::Word,
-        };
+        let (token, fetch) = (Some(token), Fetch::Word);
+        let in_flight = InFlight { slot: Some(slot), registration: None, token, fetch };
         self.counters.atomics += 1;
         // SAFETY: the slot is held.
         unsafe { self.post(link, operation, &[self.shared.outgoing.segment(slot, 8)], in_flight) };
