@@ -202,10 +202,12 @@ fn first_messages_make_no_allocation_page_fault_or_thread(kind: TransportKind) {
         let threads = system::status("Threads");
         parent.tell(format!("end: {allocations} allocations, {faults} faults, {threads} thread"));
     };
-    // The kernel may move a page at any time, which costs a fault. The worker's own would recur.
+    // The kernel may move or reclaim pages at any time, in bursts, and each costs a fault. The
+    // worker's own faults would recur after any pause.
     let mut reports = Vec::new();
     while reports.last() != Some(&["end: 0 allocations, 0 faults, 1 thread"; 2].map(String::from)) {
-        assert!(reports.len() < 3, "{reports:?}");
+        assert!(reports.len() < 6, "{reports:?}");
+        std::thread::sleep(millis(400) * reports.len() as u32);
         reports.push(run_pair(kind, side));
     }
 }

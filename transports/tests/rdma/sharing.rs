@@ -31,12 +31,13 @@ fn sixty_four_busy_endpoints_share_four_send_queues_and_none_starves() {
     let (receivers, [sender]) = cluster.0.split_at_mut(64) else { unreachable!() };
     let (mut sent, mut tallies) = ([0_u32; 64], vec![Tally(0); 64]);
     let waits_before = counters(sender, Ud).queue_waits;
+    // What the links share is datagrams. Shorter messages would fill one only while they wait.
+    let mut message = vec![0; sender.endpoint_info(peers[0]).unwrap().immediate_limit];
     // The links that were heard last get a long first burst, so the count starts after those.
     // Every endpoint is then kept full until the luckiest has delivered `goal` more.
     let (warm_up, goal, mut start) = (30, 100, None::<Vec<u32>>);
     let least = eventually(|| {
         let mut offer = |(&peer, sent): (_, &mut u32)| {
-            let mut message = [0; 900];
             message[..4].copy_from_slice(&sent.to_le_bytes());
             let taken = u32::from(sender.try_send(peer, 1, &message).is_ok());
             *sent += taken;
