@@ -7,10 +7,10 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::{
     Corrupt, Cursor, FULL, FULL_PREFIX_BYTES, MARKER, NEXT_LAP, PREFETCH_BYTES, SHORT_PREFIX_BYTES,
-    WRAP, frame_bytes,
+    WRAP, frame_bytes, take_lines,
 };
 use crate::fifo::{LINE_BYTES, Shared, Storage};
-use crate::memory::prefetch_for_read;
+use crate::memory::{only_stores_take_lines, prefetch_for_read};
 use crate::types::Header;
 
 /// A batch ends when its frames have cost this much, or half the ring: so the producer refills the
@@ -57,6 +57,8 @@ pub struct Consumer<S> {
     full_budget: i32,
     /// The size of the last frame.
     last_bytes: u32,
+    /// The offset up to which it has taken the lines that it frees; `None` if there is no need to.
+    pub(super) taken_end: Option<u32>,
 }
 
 impl<S: Storage> Consumer<S> {
@@ -64,7 +66,8 @@ impl<S: Storage> Consumer<S> {
     pub fn new(storage: S) -> Self {
         let geometry = storage.geometry();
         let budget = BATCH_COST.min(geometry.bytes as i32 / 2);
-        Self { storage, next: Cursor::start(geometry), budget, full_budget: budget, last_bytes: 0 }
+        let (next, taken_end) = (Cursor::start(geometry), only_stores_take_lines().then_some(0));
+        Self { storage, next, budget, full_budget: budget, last_bytes: 0, taken_end }
     }
 
     /// A number that changes with each frame taken.
@@ -203,10 +206,30 @@ impl<S: Storage> Consumer<S> {
     }
 
     #[inline]
-    fn publish_limit(&self) {
+    fn publish_limit(&mut self) {
+        if self.taken_end.is_some() {
+            self.take_lines_to_free();
+        }
         let limit = self.position().wrapping_add(self.storage.geometry().bytes);
         // Release: pairs with `Producer::make_room`.
         self.storage.limit().store(limit, Release);
+    }
+
+    /// Ends the producer's shared copies of the lines that were read, so that it can prefetch them.
+    /// Otherwise it would wait for each in turn, at a quarter of the speed or less.
+    #[inline(never)]
+    fn take_lines_to_free(&mut self) {
+        let end = self.next.offset;
+        let mut start = self.taken_end.replace(end as u32).unwrap_or(0) as usize;
+        // SAFETY: these lines have been passed, their frames are done with, and the published
+        // limit still keeps the producer out of them.
+        unsafe {
+            if start > end {
+                take_lines(&self.storage, start..self.storage.geometry().bytes());
+                start = 0;
+            }
+            take_lines(&self.storage, start..end);
+        }
     }
 
     /// For a consumer that polls: keeps fetching the further lines of a next frame as long as the

@@ -26,12 +26,13 @@ mod producer;
 #[cfg(test)]
 mod tests;
 
+use core::ops::Range;
 use core::ptr::NonNull;
 
 pub use consumer::{Consumer, Frame};
 pub use producer::{Flow, Producer, PushError};
 
-use super::{Geometry, LINE_BYTES, Line, RingMemory};
+use super::{Geometry, LINE_BYTES, Line, RingMemory, Storage};
 use crate::Error;
 
 pub(super) const LONGEST_BODY_BYTES: usize = 256 * 1024;
@@ -58,6 +59,20 @@ const fn frame_bytes(prefix_bytes: usize, len: usize) -> usize {
 
 pub(super) const fn longest_frame_bytes(len: usize) -> usize {
     frame_bytes(FULL_PREFIX_BYTES, len)
+}
+
+/// Takes lines out of the other side's cache by a store to each, where a prefetch cannot. The last
+/// byte of a line is no part of a mark.
+///
+/// # Safety
+///
+/// The range is of whole lines of the ring, of which the other side may only read the marks.
+#[inline(never)]
+unsafe fn take_lines(storage: &impl Storage, offsets: Range<usize>) {
+    for offset in offsets.step_by(LINE_BYTES) {
+        // SAFETY: the caller's promise.
+        unsafe { storage.lines(offset, LINE_BYTES).add(LINE_BYTES - 1).write_volatile(0) };
+    }
 }
 
 /// One side's place in the ring.

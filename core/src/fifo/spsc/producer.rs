@@ -7,12 +7,12 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::{
     Corrupt, Cursor, FULL, FULL_PREFIX_BYTES, MARKER, NEXT_LAP, PREFETCH_BYTES, SHORT_PREFIX_BYTES,
-    WRAP, frame_bytes, longest_frame_bytes,
+    WRAP, frame_bytes, longest_frame_bytes, take_lines,
 };
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
 use crate::memory::{
-    SHORT_COPY_BYTES, copy_bytes, copy_in_pieces, prefetch_for_read, prefetch_for_write,
-    prefetch_for_write_at,
+    SHORT_COPY_BYTES, copy_bytes, copy_in_pieces, only_stores_take_lines, prefetch_for_read,
+    prefetch_for_write, prefetch_for_write_at,
 };
 use crate::types::Header;
 
@@ -50,13 +50,16 @@ pub struct Producer<S> {
     last_bytes: u32,
     /// The offset up to which an idle producer has prefetched.
     prefetched_end: u32,
+    /// See [`only_stores_take_lines`].
+    pub(super) takes_lines: bool,
 }
 
 impl<S: Storage> Producer<S> {
     /// The writing side of an empty ring.
     pub fn new(storage: S) -> Self {
         let (next, free_end) = (Cursor::start(storage.geometry()), storage.geometry().bytes());
-        Self { storage, next, free_end, last_bytes: 0, prefetched_end: 0 }
+        let takes_lines = only_stores_take_lines();
+        Self { storage, next, free_end, last_bytes: 0, prefetched_end: 0, takes_lines }
     }
 
     /// The ring's dimensions.
@@ -312,9 +315,13 @@ impl<S: Storage> Producer<S> {
         self.prefetched_end = stop as u32;
     }
 
-    /// Always takes the first line.
+    /// Starts to take lines from the next frame's on.
     #[inline]
     fn prefetch(&self, Range { start, end }: Range<usize>) {
+        if self.takes_lines {
+            // SAFETY: those lines are free, and no reservation is open.
+            return unsafe { take_lines(&self.storage, start..end.min(self.free_end)) };
+        }
         let [mut line, end] = [start, end].map(|offset| self.storage.start().wrapping_add(offset));
         loop {
             prefetch_for_write(line);

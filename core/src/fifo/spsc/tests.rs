@@ -51,9 +51,13 @@ proptest! {
     #[test]
     fn frames_arrive_whole_and_in_order_however_they_are_made_and_taken(
         steps in prop::collection::vec((0..5, 0..=MAX_BODY, 0..=MAX_BODY), 0..200),
+        takes_lines: bool,
     ) {
         let (mut ring, mut model) = (Fixture::new(), VecDeque::new());
+        (ring.producer.takes_lines, ring.consumer.taken_end) = (takes_lines, takes_lines.then_some(0));
         for (step, (action, reserved, used)) in steps.into_iter().enumerate() {
+            ring.producer.prefetch_next();
+            ring.producer.prefetch_while_idle();
             let header = Header([1 << (step % 64), step as u64, (step % 3 / 2) as u64]);
             let body: Vec<u8> = (0..used.min(reserved)).map(|at| (at + step) as u8).collect();
             let pushed = match action {
