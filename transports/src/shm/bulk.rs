@@ -55,7 +55,16 @@ impl Link {
             State::Closed => self.peer.is_present() != Some(false),
             _ => !self.peer.is_gone,
         };
-        self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write)
+        let revocation =
+            self.peer.exposures.revoke(&self.pair.own().claims, exposure, || may_write);
+        if let Revocation::Done { written: written @ 1.. } = revocation
+            && let Some(staging) = self.large.as_mut().and_then(|large| large.staging.as_mut())
+            && !staging.is_reading()
+        {
+            staging.chooser.resume(monotonic_ns());
+            staging.note_kernel_copy(written);
+        }
+        revocation
     }
 
     /// # Safety
@@ -92,12 +101,9 @@ impl Link {
         if staging.is_reading() {
             return Err(self.defer_copy());
         }
-        let (began_ns, finish) = (monotonic_ns(), read_now()?);
-        // The peer writes as much meanwhile, so the bytes count twice. A peer that is too busy to
-        // write would not stage either.
-        let bytes = 2 * destination.len();
-        staging.chooser.start(bytes);
-        staging.chooser.record(CopyMethod::Kernel, monotonic_ns() - began_ns, bytes);
+        staging.chooser.resume(monotonic_ns());
+        let finish = read_now()?;
+        staging.note_kernel_copy(destination.len());
         Ok(finish)
     }
 

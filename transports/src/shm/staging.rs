@@ -64,8 +64,6 @@ pub(super) struct Staging {
     next_serial: u32,
     /// When a piece last came, or the oldest read was issued.
     last_piece_ns: u64,
-    /// The time up to which the chooser knows the cost of the reads.
-    recorded_until_ns: u64,
     /// The longest read since the queue of reads was last empty.
     longest_read_bytes: u64,
     bypasses_caches: bool,
@@ -81,7 +79,6 @@ impl Staging {
             peer_reads: Deque::new(),
             next_serial: u32::MAX - 8,
             last_piece_ns: 0,
-            recorded_until_ns: 0,
             longest_read_bytes: 0,
             bypasses_caches: false,
             chooser: Chooser::new(),
@@ -138,8 +135,8 @@ impl Staging {
             return false;
         }
         if self.reads.is_empty() {
-            self.last_piece_ns = monotonic_ns();
-            (self.recorded_until_ns, self.longest_read_bytes) = (self.last_piece_ns, 0);
+            (self.last_piece_ns, self.longest_read_bytes) = (monotonic_ns(), 0);
+            self.chooser.resume(self.last_piece_ns);
         }
         self.longest_read_bytes = self.longest_read_bytes.max(len as u64);
         self.next_serial = serial.wrapping_add(1);
@@ -186,12 +183,16 @@ impl Staging {
         Some(read.token)
     }
 
-    /// Records the time since the last call as the cost of `bytes`, and returns the present time.
+    /// Tells the chooser that the kernel has copied `bytes`, for either side.
+    pub(super) fn note_kernel_copy(&mut self, bytes: usize) {
+        self.chooser.start(bytes);
+        self.chooser.record(CopyMethod::Kernel, monotonic_ns(), bytes);
+    }
+
+    /// Tells the chooser that `bytes` have been copied, and returns the present time.
     fn record_cost(&mut self, bytes: usize) -> u64 {
         let now_ns = monotonic_ns();
-        let elapsed_ns =
-            now_ns.saturating_sub(std::mem::replace(&mut self.recorded_until_ns, now_ns));
-        self.chooser.record(CopyMethod::Staged, elapsed_ns, bytes);
+        self.chooser.record(CopyMethod::Staged, now_ns, bytes);
         now_ns
     }
 
