@@ -217,7 +217,7 @@ impl<W: Word> Ring<W> {
     }
 
     #[inline(always)]
-    fn header_words(&self, position: u64) -> &[W; 3] {
+    pub(super) fn header_words(&self, position: u64) -> &[W; 3] {
         // SAFETY: they are in one line of the ring.
         unsafe { self.pointer(position).cast().as_ref() }
     }

@@ -13,7 +13,7 @@ use super::ring::{
     record_bytes,
 };
 use super::word::Word;
-use crate::memory::{copy_words, prefetch_for_write};
+use crate::memory::{copy_words, only_stores_take_lines, prefetch_for_write};
 use crate::types::Error;
 
 /// The payload that shares a line with the mark.
@@ -22,6 +22,8 @@ const FIRST_LINE_BYTES: usize = (LINE_BYTES - HEADER_BYTES) as usize;
 const PREFETCH_BYTES: u64 = 1024;
 /// The processor's own prefetcher takes over in longer records.
 const MAX_PREFETCH_BYTES: u64 = 2048;
+/// How much the writer takes by stores in one go: about half of what a store queue holds.
+const BLOCK_BYTES: u64 = 32 * LINE_BYTES;
 
 /// Appends records to a ring.
 ///
@@ -33,6 +35,8 @@ pub struct Writer<W = AtomicU64> {
     head: Place,
     /// Records may end here, and the mark here may be cleared.
     limit: u64,
+    /// See [`only_stores_take_lines`].
+    takes_lines: bool,
 }
 
 impl<W: Word> Writer<W> {
@@ -42,7 +46,8 @@ impl<W: Word> Writer<W> {
     ///
     /// The ring is empty and writable, and has no other writer. Its memory outlives this one.
     pub unsafe fn new(ring: &Ring<W>, sequence: u64) -> Self {
-        Self { ring: ring.alias(), head: Place { position: 0, sequence }, limit: 0 }
+        let head = Place { position: 0, sequence };
+        Self { ring: ring.alias(), head, limit: 0, takes_lines: only_stores_take_lines() }
     }
 
     /// The ring.
@@ -121,6 +126,9 @@ impl<W: Word> Writer<W> {
     fn append_message(&mut self, tag: u64, len: usize) -> u64 {
         let (sequence, bytes) = (self.head.sequence, record_bytes(len as u64));
         self.append(Header { sequence, len: len as u64, tag }, bytes, sequence + 1);
+        if self.takes_lines && (self.head.position - bytes) ^ self.head.position >= BLOCK_BYTES {
+            self.take_block();
+        }
         // The next record is likely as long as this one.
         let ahead = self.head.position + PREFETCH_BYTES;
         prefetch_for_write(self.ring.pointer(ahead).as_ptr());
@@ -130,6 +138,19 @@ impl<W: Word> Writer<W> {
             offset += LINE_BYTES;
         }
         sequence
+    }
+
+    /// Takes the lines behind the one that readers poll, by a store to each. These misses overlap.
+    /// Those of messages do not, since a program makes many other stores between two of them.
+    #[cold]
+    #[inline(never)]
+    fn take_block(&self) {
+        let (mut line, end) = (self.head.position, self.head.position + BLOCK_BYTES);
+        while line + LINE_BYTES < end.min(self.limit) {
+            line += LINE_BYTES;
+            // No record is there yet, and this word of it would be no mark.
+            self.ring.header_words(line)[2].store(0, Relaxed);
+        }
     }
 
     /// Records that the messages before `sequence` will never come. It needs room for an empty one.
