@@ -221,6 +221,10 @@ impl<S: Storage> Consumer<S> {
     fn take_lines_to_free(&mut self) {
         let end = self.next.offset;
         let mut start = self.taken_end.replace(end as u32).unwrap_or(0) as usize;
+        // After a lone short frame, the stores would only delay the program's answer.
+        if end.wrapping_sub(start) <= PREFETCH_BYTES.min(self.last_bytes as usize) {
+            return;
+        }
         // SAFETY: these lines have been passed, their frames are done with, and the published
         // limit still keeps the producer out of them.
         unsafe {
