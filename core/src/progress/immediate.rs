@@ -4,7 +4,7 @@ use super::Context;
 use crate::protocol::connection::build_frame;
 use crate::protocol::rma::{self, Initiator};
 use crate::protocol::{Blocked, credit};
-use crate::state::{EndpointId, Senders};
+use crate::state::{EndpointId, EndpointTask, Senders};
 use crate::transport::Transport;
 use crate::types::{Endpoint, Error, Header, Refusal, RemoteAddress};
 use crate::wire::Credit;
@@ -104,7 +104,12 @@ impl<T: Transport> Context<T> {
         };
         claimed.map_err(|blocked| self.refuse(endpoint, blocked))?;
         self.endpoints[endpoint].end_turn(Senders::IMMEDIATE);
-        self.settle(endpoint);
+        if self.endpoints[endpoint].pending_control().is_empty() {
+            self.settle(endpoint);
+        } else {
+            // A control frame that left now could take the room that this message has waited for.
+            self.timers.run_soon(EndpointTask::RetrySends.of(endpoint));
+        }
         Ok(())
     }
 

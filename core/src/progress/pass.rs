@@ -52,7 +52,7 @@ impl<T: Transport> Context<T> {
     }
 
     #[inline(never)]
-    fn run_queues_and_tasks(&mut self) -> usize {
+    pub(super) fn run_queues_and_tasks(&mut self) -> usize {
         let mut work = 0;
         for arbiter in self.queues.begin_pass() {
             work += match arbiter {

@@ -85,6 +85,10 @@ impl<T: Transport> Context<T> {
 
     /// Prepares to sleep, unless there is work. What only a handler can take counts if `has_handler`.
     pub(crate) fn prepare_sleep(&mut self, has_handler: bool) -> bool {
+        // A handler's panic may have ended the last pass just after a full transport had found room.
+        if self.queues.is_stopped() && self.run_queues_and_tasks() != 0 {
+            return false;
+        }
         let for_handler = self.requests.has_completions() || self.endpoints.any_awaits_handler();
         if self.queues.can_advance() || self.timers.has_ready() || (has_handler && for_handler) {
             return false;

@@ -178,6 +178,9 @@ pub(crate) struct EndpointEntry {
     /// The senders that may be able to go on.
     wakeups: Senders,
     control: PendingControl,
+    /// Those among them that another has passed. They go before any that were raised since, so that
+    /// a frame which a peer can cause without end starves no other.
+    overdue_control: PendingControl,
     events: PendingEvents,
 }
 
@@ -318,7 +321,7 @@ impl EndpointEntry {
 
     /// Gives up the link, and all that waited for it.
     pub fn take_link(&mut self) -> Option<LinkId> {
-        (self.control, self.turns) = Default::default();
+        (self.control, self.overdue_control, self.turns) = Default::default();
         mem::take(&mut self.linked).then_some(self.link())
     }
 }
@@ -463,8 +466,11 @@ impl EndpointEntry {
 
     #[inline]
     pub fn next_control(&self) -> Option<PendingControl> {
-        let bits = self.control.bits();
-        (bits != 0).then(|| PendingControl::from_bits_retain(1 << bits.trailing_zeros()))
+        (!self.control.is_empty()).then(|| {
+            let due =
+                if self.overdue_control.is_empty() { self.control } else { self.overdue_control };
+            PendingControl::from_bits_retain(1 << due.bits().trailing_zeros())
+        })
     }
 
     pub fn raise_control(&mut self, frames: PendingControl) {
@@ -476,7 +482,10 @@ impl EndpointEntry {
     /// A pending control frame has left.
     #[inline]
     pub fn note_control_sent(&mut self, frame: PendingControl) {
-        self.control -= frame;
+        self.clear_control(frame);
+        if self.overdue_control.is_empty() && self.is_open() {
+            self.overdue_control = self.control;
+        }
         if self.turns.is_contended() {
             self.wakeups |= self.turns.note_control_frame();
         }
@@ -484,6 +493,7 @@ impl EndpointEntry {
 
     pub fn clear_control(&mut self, frames: PendingControl) {
         self.control -= frames;
+        self.overdue_control -= frames;
     }
 }
 

@@ -63,6 +63,11 @@ impl SendQueues {
         !(self.scheduled - self.stopped).is_empty()
     }
 
+    /// Whether some queue waits for room in a full transport.
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.intersects(self.scheduled)
+    }
+
     /// Gives turns to those of an endpoint's queues that `senders` names.
     pub fn schedule(&mut self, endpoint: EndpointId, senders: Senders) {
         if senders.contains(Senders::REPLIES) && self.has_replies(endpoint) {
@@ -104,7 +109,7 @@ impl SendQueues {
 
     /// Whether a refused immediate send must let the queues have the transport's next room.
     pub fn immediate_must_yield(&self) -> bool {
-        self.immediate_yields && self.stopped.intersects(self.scheduled)
+        self.immediate_yields && self.is_stopped()
     }
 }
 

@@ -72,6 +72,15 @@ fn no_endless_stream_starves_anything_else_over_lanes() {
     check_with(2, start..start + (end - start).div_ceil(4));
 }
 
+/// On links with room for one frame, grants or flush acknowledgements once took every turn: from
+/// another control frame, or from an immediate send.
+#[test]
+fn endless_control_frames_starve_nothing() {
+    for seed in [2284, 2700, 5851, 7442, 7900] {
+        check_with(1, seed..seed + 1);
+    }
+}
+
 fn check_with(lanes: usize, seeds: Range<u64>) {
     let mut longest = 0;
     seeds::check_each("fairness::simulated", seeds, |seed| {
