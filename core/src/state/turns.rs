@@ -98,20 +98,23 @@ impl Turns {
 
     /// Notes that `sender` has sent, or no longer wants to. Returns those who must try again.
     ///
-    /// Queues do that in the next pass, and so claim their places anew. An immediate send keeps its
-    /// place, since only the program can repeat it.
+    /// After a turn, queues claim their places anew in the next pass. An immediate send keeps its
+    /// place, since only the program can repeat it. Control frames, and a sender that gives up before
+    /// its turn, take nobody's place away: they could do so each time that room appears.
     pub fn end(&mut self, sender: Senders) -> Senders {
         if !self.waiting.contains(sender) {
             return Senders::empty();
         }
-        if sender != Senders::CONTROL {
-            (self.last, self.control_run) = (sender, 0);
-        }
         if sender == Senders::IMMEDIATE {
             self.reserved_until_ns = None;
         }
-        let others = self.waiting - sender;
-        self.waiting = others & (Senders::IMMEDIATE | Senders::CONTROL);
+        let had_turn = sender != Senders::CONTROL && sender == self.holder();
+        self.waiting -= sender;
+        let others = self.waiting;
+        if had_turn {
+            (self.last, self.control_run) = (sender, 0);
+            self.waiting &= Senders::IMMEDIATE | Senders::CONTROL;
+        }
         others
     }
 
@@ -151,6 +154,17 @@ mod tests {
         turns.wait(Senders::CONTROL);
         assert!(!turns.claim(Senders::IMMEDIATE, 0) && !turns.claim(Senders::REPLIES, 0));
         assert_eq!(turns.end(Senders::CONTROL), Senders::IMMEDIATE | Senders::REPLIES);
+    }
+
+    #[test]
+    fn only_the_end_of_a_turn_takes_places_away() {
+        for leaving in [Senders::CONTROL, Senders::COPIES] {
+            let mut turns = Turns::default();
+            turns.wait(Senders::REPLIES);
+            turns.wait(leaving);
+            assert_eq!(turns.end(leaving), Senders::REPLIES);
+            assert!(!turns.claim(Senders::OPERATIONS, 0) && turns.claim(Senders::REPLIES, 0));
+        }
     }
 
     #[test]

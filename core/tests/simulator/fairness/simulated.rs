@@ -81,6 +81,14 @@ fn endless_control_frames_starve_nothing() {
     }
 }
 
+/// A mapped put, or a credit request that a grant had made needless, once cost a queue its place.
+#[test]
+fn sender_that_gives_up_starves_nothing() {
+    for seed in [46987, 85230, 94171] {
+        check_with(1, seed..seed + 1);
+    }
+}
+
 fn check_with(lanes: usize, seeds: Range<u64>) {
     let mut longest = 0;
     seeds::check_each("fairness::simulated", seeds, |seed| {
