@@ -7,7 +7,8 @@ use crate::protocol::rma::{self, Initiator};
 use crate::protocol::send::Send;
 use crate::protocol::{Blocked, Outcome, RequestState, Step};
 use crate::state::{
-    Arbiters, Awaited, Data, Delivery, EndpointId, RequestId, RequestList, SendQueue, Senders,
+    Arbiters, Awaited, Data, Delivery, EndpointId, EndpointTask, RequestId, RequestList, SendQueue,
+    Senders,
 };
 use crate::transport::Transport;
 use crate::types::{
@@ -281,11 +282,24 @@ impl<T: Transport> Context<T> {
             RequestState::Passive | RequestState::EagerReceive(_) => Ok(Step::Finished),
         };
         connection.note_turn(outcome);
-        if let Err(Blocked::Failed(error)) = outcome {
-            entry.note(Err(error));
-            return (Ok(Step::Finished), connection.copied);
+        let copied = connection.copied;
+        match outcome {
+            Err(Blocked::Failed(error)) => {
+                entry.note(Err(error));
+                return (Ok(Step::Finished), copied);
+            }
+            Err(Blocked::Wait) => self.limit_wait_for_grant(self.requests[request].endpoint()),
+            _ => {}
         }
-        (outcome, connection.copied)
+        (outcome, copied)
+    }
+
+    /// Has a send that waits for a grant only for a while try again after that.
+    fn limit_wait_for_grant(&mut self, endpoint: EndpointId) {
+        let end_ns = self.endpoints[endpoint].send_credit().wait_end_ns();
+        if let Some(end_ns) = end_ns.filter(|&end_ns| end_ns > self.clock.now_ns()) {
+            self.timers.run_by(EndpointTask::RetrySends.of(endpoint), end_ns);
+        }
     }
 
     /// A request has taken its last step, so the reference for its steps is dropped. It may still

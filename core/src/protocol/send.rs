@@ -3,7 +3,7 @@
 use super::{Blocked, Connection, Outcome, Step, credit, eager, rendezvous};
 use crate::state::RequestEntry;
 use crate::transport::Transport;
-use crate::types::MessageHeader;
+use crate::types::{MessageHeader, Properties};
 use crate::wire::Credit;
 
 #[derive(Clone, Copy)]
@@ -84,9 +84,16 @@ fn choose_protocol<T: Transport>(
     if must_be_eager || !endpoint.has_credit(Credit::HEADER) {
         return Err(credit::request(connection));
     }
+    if !is_short {
+        return Ok(Choice::Rendezvous);
+    }
+    // A receiver that is only behind grants more soon, and rendezvous would put it further behind.
+    let Properties { credit_wait_ns, delivers_on_commit, .. } = thresholds.link;
+    let credit = endpoint.send_credit_mut();
+    if credit_wait_ns != 0 && credit.note_timed_wait(connection.now_ns, credit_wait_ns) {
+        return Err(connection.wait_for("grant"));
+    }
     // Where a rendezvous costs system calls and a round trip, first see whether a grant is waiting
     // to be read: a program whose sends all end at once makes no progress.
-    let is_costly = is_short && !thresholds.link.delivers_on_commit;
-    let pauses = is_costly && endpoint.send_credit_mut().note_wait();
-    Ok(if pauses { Choice::Pause } else { Choice::Rendezvous })
+    Ok(if !delivers_on_commit && credit.note_wait() { Choice::Pause } else { Choice::Rendezvous })
 }

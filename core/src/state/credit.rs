@@ -19,8 +19,16 @@ pub(crate) struct SendCredit {
     reply_slots: u32,
     /// We have asked for more since that grant.
     requested: bool,
-    /// A send has waited one pass, since that grant, for the next one.
-    waited: bool,
+    wait: GrantWait,
+}
+
+/// Whether a message that could use rendezvous waits for a grant instead. One does after each grant.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum GrantWait {
+    #[default]
+    NotBegun,
+    UntilNs(u64),
+    Over,
 }
 
 impl SendCredit {
@@ -56,7 +64,7 @@ impl SendCredit {
         self.available = self.available.plus(added);
         self.all_messages = self.all_messages.wrapping_add(added.messages.into());
         self.granted = total;
-        (self.requested, self.waited) = (false, false);
+        (self.requested, self.wait) = (false, GrantWait::NotBegun);
     }
 
     /// Says whether this is the first request for more since the last grant.
@@ -70,7 +78,22 @@ impl SendCredit {
 
     /// Says whether this is the first wait since the last grant.
     pub fn note_wait(&mut self) -> bool {
-        !mem::replace(&mut self.waited, true)
+        mem::replace(&mut self.wait, GrantWait::Over) == GrantWait::NotBegun
+    }
+
+    /// Says whether less than `wait_ns` has passed since the first wait after the last grant began.
+    pub fn note_timed_wait(&mut self, now_ns: u64, wait_ns: u64) -> bool {
+        let end_ns = match self.wait {
+            GrantWait::NotBegun => now_ns.saturating_add(wait_ns),
+            GrantWait::UntilNs(end_ns) => end_ns,
+            GrantWait::Over => return false,
+        };
+        self.wait = if now_ns < end_ns { GrantWait::UntilNs(end_ns) } else { GrantWait::Over };
+        now_ns < end_ns
+    }
+
+    pub fn wait_end_ns(&self) -> Option<u64> {
+        if let GrantWait::UntilNs(end_ns) = self.wait { Some(end_ns) } else { None }
     }
 
     pub fn has_reply_slot(&self) -> bool {

@@ -378,6 +378,9 @@ impl EndpointEntry {
         match self.state {
             State::Ended(_) => None,
             State::Open if self.send_credit.is_requested() => Some(Blocker::Credit),
+            State::Open if is_waiting && self.send_credit.wait_end_ns().is_some() => {
+                Some(Blocker::Credit)
+            }
             State::Open if self.queued_operations != 0 && !self.turns.is_contended() => {
                 Some(Blocker::Reply)
             }

@@ -127,6 +127,8 @@ pub struct Properties {
     /// Whether `connect_lane` works. Every further lane must be able to do what this link can, and
     /// reach its windows. It has no effect together with `delivers_on_commit`.
     pub has_lanes: bool,
+    /// How long a tagged message within `eager_limit` waits for credit before it uses rendezvous.
+    pub credit_wait_ns: u64,
 }
 
 impl Properties {
@@ -149,6 +151,7 @@ impl Properties {
             read_alignment: 1,
             shares_regions: false,
             has_lanes: false,
+            credit_wait_ns: 0,
         }
     }
 

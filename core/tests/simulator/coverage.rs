@@ -34,7 +34,7 @@ const USUAL: &[(&str, &str)] = &[
     ("rendezvous", "fell back to frames"),
     ("revocation", "busy"),
     ("scope", "forced a close"),
-    ("stall", "credit, store grew, reply slots, gathered reply"),
+    ("stall", "credit, grant, store grew, reply slots, gathered reply"),
     ("stall", "attaching, fence, frames before a fence, notification, room on a lane"),
     ("wireup", "retry, crossed and kept, crossed and yielded"),
     ("wireup", "silent caller dropped, silent caller expired"),

@@ -58,6 +58,8 @@ const COPY_FROM_BYTES: usize = 24 * 1024;
 const BURST_FRAMES: u32 = 2;
 /// From this length on, a frame counts toward a link's use of its large rings.
 const LONG_BYTES: usize = 1024;
+/// Several times what a receiver takes for the longest eager message.
+const CREDIT_WAIT_NS: u64 = 100_000;
 /// Room for the events of all the staged reads that can finish in one pass.
 const STAGED_EVENTS: usize = 256;
 
@@ -104,6 +106,7 @@ fn properties(geometry: Geometry) -> Properties {
     properties.expose_from = COPY_FROM_BYTES + 1;
     properties.share_copy_from = COPY_FROM_BYTES;
     properties.shares_regions = true;
+    properties.credit_wait_ns = CREDIT_WAIT_NS;
     properties
 }
 

@@ -78,6 +78,28 @@ fn without_room_for_its_data_a_tagged_message_uses_rendezvous_and_an_active_one_
 }
 
 #[test]
+fn tagged_message_waits_for_credit_once_for_each_grant_and_only_for_a_while() {
+    let mut rig = Rig::open(|link| (link.delivers_on_commit, link.credit_wait_ns) = (true, 100));
+    rig.side.endpoint().note_sent(Credit { messages: 0, blocks: 4 }, 0);
+    let step_at = |rig: &mut Rig, now_ns| {
+        let request = rig.request(&pattern(40));
+        let connection = &mut Connection { now_ns, ..rig.side.connection() };
+        Send::Queued { message: TAGGED, synchronous: false }
+            .step(connection, &mut rig.requests[request])
+    };
+    assert_eq!([5, 104].map(|now_ns| step_at(&mut rig, now_ns)), [Err(Blocked::Wait); 2]);
+    assert!(rig.side.sent().is_empty() && rig.side.endpoint().pending_control().is_empty());
+    for now_ns in [105, 106] {
+        assert_eq!(step_at(&mut rig, now_ns), Ok(Step::Finished));
+        assert!(matches!(rig.side.only_frame(), Frame::RendezvousRequest { .. }));
+    }
+
+    let total = rig.side.endpoint().send_credit().granted().plus(Credit::HEADER);
+    credit::on_grant(rig.side.endpoint(), total);
+    assert_eq!(step_at(&mut rig, 107), Err(Blocked::Wait));
+}
+
+#[test]
 fn rendezvous_by_frames_sends_only_what_the_receive_holds() {
     let (mut sender, mut receiver) = (Rig::open(|_| {}), Rig::open(|_| {}));
     let (request, mut send) =

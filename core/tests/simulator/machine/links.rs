@@ -60,6 +60,9 @@ impl Kind {
             Medium::Stream => {}
         }
         let delay_ns = pick(&[0, 10 * US, 100 * US]);
+        if medium == Medium::Memory {
+            it.credit_wait_ns = 3 * delay_ns;
+        }
         Self { medium, properties: it, capacity: pick(&[1, 2, 5, 64]), delay_ns }
     }
 }
