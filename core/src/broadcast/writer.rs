@@ -13,13 +13,13 @@ use super::ring::{
     record_bytes,
 };
 use super::word::Word;
-use crate::memory::{copy_words, only_stores_take_lines, prefetch_for_write};
+use crate::memory::{copy_words, gains_by_early_stores, prefetch_for_write};
 use crate::types::Error;
 
 /// The payload that shares a line with the mark.
 const FIRST_LINE_BYTES: usize = (LINE_BYTES - HEADER_BYTES) as usize;
 /// How far ahead of its stores the writer takes lines back from the readers.
-const PREFETCH_BYTES: u64 = 1024;
+const PREFETCH_BYTES: u64 = 4096;
 /// The processor's own prefetcher takes over in longer records.
 const MAX_PREFETCH_BYTES: u64 = 2048;
 /// How much the writer takes by stores in one go: about half of what a store queue holds.
@@ -35,7 +35,7 @@ pub struct Writer<W = AtomicU64> {
     head: Place,
     /// Records may end here, and the mark here may be cleared.
     limit: u64,
-    /// See [`only_stores_take_lines`].
+    /// See [`gains_by_early_stores`].
     takes_lines: bool,
 }
 
@@ -47,7 +47,7 @@ impl<W: Word> Writer<W> {
     /// The ring is empty and writable, and has no other writer. Its memory outlives this one.
     pub unsafe fn new(ring: &Ring<W>, sequence: u64) -> Self {
         let head = Place { position: 0, sequence };
-        Self { ring: ring.alias(), head, limit: 0, takes_lines: only_stores_take_lines() }
+        Self { ring: ring.alias(), head, limit: 0, takes_lines: gains_by_early_stores() }
     }
 
     /// The ring.

@@ -17,7 +17,7 @@ pub(crate) use copy::{
 pub use copy::{SHORT_COPY_BYTES, copy_in_pieces};
 pub use list::{Links, List, Nodes};
 pub use pool::{FlatPool, Pool};
-pub(crate) use processor::only_stores_take_lines;
+pub(crate) use processor::{gains_by_early_stores, only_stores_take_lines};
 pub(crate) use ring::Ring;
 pub use table::{FlatTable, Table};
 pub(crate) use timer_tree::TimerTree;
