@@ -4,11 +4,13 @@
 
 use core::ptr;
 
+use super::processor::has_fast_string_copy;
+
 /// The size of a cache line.
 pub(crate) const LINE_BYTES: usize = 64;
 
-/// From just above this length, glibc copies by a string instruction, which waits longer than its
-/// vector loop does for lines that another processor has.
+/// From just above this length, glibc may copy by a string instruction. On most processors that
+/// waits longer than a vector loop does for lines that another processor has.
 const PIECE_BYTES: usize = 2048;
 
 /// The longest copy that needs no call.
@@ -99,12 +101,14 @@ pub(crate) unsafe fn copy_words(from: *const u8, to: *mut u8, len: usize) {
 pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
     // SAFETY: the caller's promise.
     unsafe {
-        if len <= SHORT_COPY_BYTES {
-            copy_bytes(from, to, len)
-        } else {
-            copy_in_pieces(from, to, len)
-        }
+        if len <= SHORT_COPY_BYTES { copy_bytes(from, to, len) } else { copy_long(from, to, len) }
     }
+}
+
+/// Whether [`copy_long`] uses the string instruction for so many bytes.
+#[inline]
+pub(crate) fn is_copied_by_string(len: usize) -> bool {
+    len > PIECE_BYTES && has_fast_string_copy()
 }
 
 /// A long copy from or to lines that another processor has.
@@ -113,7 +117,20 @@ pub(crate) unsafe fn copy_arrived(from: *const u8, to: *mut u8, len: usize) {
 ///
 /// As for [`ptr::copy_nonoverlapping`].
 #[inline(never)]
-pub unsafe fn copy_in_pieces(mut from: *const u8, mut to: *mut u8, mut len: usize) {
+pub unsafe fn copy_long(mut from: *const u8, mut to: *mut u8, mut len: usize) {
+    #[cfg(all(target_arch = "x86_64", not(miri)))]
+    if is_copied_by_string(len) {
+        // SAFETY: the caller's promise. Its stores are all visible before any later one.
+        return unsafe {
+            core::arch::asm!(
+                "rep movsb",
+                inout("rcx") len => _,
+                inout("rsi") from => _,
+                inout("rdi") to => _,
+                options(nostack, preserves_flags),
+            )
+        };
+    }
     // Hidden from the compiler, which would unroll a loop that mostly runs once or twice.
     let piece = core::hint::black_box(PIECE_BYTES);
     // SAFETY: each piece lies inside the caller's ranges.

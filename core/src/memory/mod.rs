@@ -11,10 +11,10 @@ mod timer_tree;
 
 pub use arena::{Arena, footprint};
 pub(crate) use copy::{
-    LINE_BYTES, copy_arrived, copy_bytes, copy_words, prefetch_for_read, prefetch_for_write,
-    prefetch_for_write_at,
+    LINE_BYTES, copy_arrived, copy_bytes, copy_words, is_copied_by_string, prefetch_for_read,
+    prefetch_for_write, prefetch_for_write_at,
 };
-pub use copy::{SHORT_COPY_BYTES, copy_in_pieces};
+pub use copy::{SHORT_COPY_BYTES, copy_long};
 pub use list::{Links, List, Nodes};
 pub use pool::{FlatPool, Pool};
 pub(crate) use processor::{gains_by_early_stores, only_stores_take_lines};

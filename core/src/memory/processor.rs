@@ -1,9 +1,11 @@
 //! Where processors differ in how a cache line changes hands.
 
+use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
+
 /// Its extended family in `cpuid`. Later AMD processors have higher ones.
 const ZEN_4: u8 = 10;
 /// Stands for every processor but those of AMD with AVX-512.
-const OTHER: u8 = 0;
+const OTHER: u8 = 1;
 
 /// Whether a prefetch for writing does nothing for a line of which this processor has a shared copy,
 /// as the writer of a ring has. Only a store then takes the line from its readers.
@@ -19,23 +21,35 @@ pub(crate) fn gains_by_early_stores() -> bool {
     family() == ZEN_4
 }
 
+/// Whether the string instruction is the fastest copy from and to lines that another processor has.
+/// It also takes lines without help. That was measured on Zen 5, and is assumed of its successors.
+#[inline]
+pub(super) fn has_fast_string_copy() -> bool {
+    family() > ZEN_4
+}
+
+#[inline]
 fn family() -> u8 {
+    const UNKNOWN: u8 = 0;
+    // Kept, since `cpuid` takes microseconds in a virtual machine. A ring asks when it is made.
+    static FAMILY: AtomicU8 = AtomicU8::new(UNKNOWN);
+    if FAMILY.load(Relaxed) == UNKNOWN {
+        FAMILY.store(read_family(), Relaxed);
+    }
+    FAMILY.load(Relaxed)
+}
+
+#[cold]
+fn read_family() -> u8 {
     cfg_select! {
         all(target_arch = "x86_64", not(miri)) => {
             use core::arch::x86_64::{__cpuid, __cpuid_count};
-            use core::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
-            const UNKNOWN: u8 = u8::MAX;
             const AVX_512: u32 = 1 << 16;
-            // The question takes microseconds in a virtual machine.
-            static ANSWER: AtomicU8 = AtomicU8::new(UNKNOWN);
-            if ANSWER.load(Relaxed) == UNKNOWN {
-                let maker = __cpuid(0);
-                let is_amd = maker.ebx.to_le_bytes() == *b"Auth" && maker.eax >= 7;
-                let is_known = is_amd && __cpuid_count(7, 0).ebx & AVX_512 != 0;
-                ANSWER.store(if is_known { (__cpuid(1).eax >> 20) as u8 } else { OTHER }, Relaxed);
-            }
-            ANSWER.load(Relaxed)
+            let maker = __cpuid(0);
+            let is_amd = maker.ebx.to_le_bytes() == *b"Auth" && maker.eax >= 7;
+            let is_known = is_amd && __cpuid_count(7, 0).ebx & AVX_512 != 0;
+            if is_known { (__cpuid(1).eax >> 20) as u8 } else { OTHER }
         }
         _ => { OTHER }
     }

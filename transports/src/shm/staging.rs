@@ -11,7 +11,7 @@ use std::slice;
 
 use heapless::Deque;
 use spinwire_core::fifo::{Consumer, Corrupt, Frame, Geometry, Producer, PushError, RingMemory};
-use spinwire_core::memory::copy_in_pieces;
+use spinwire_core::memory::copy_long;
 use spinwire_core::transport::{Header, Token, Window};
 use spinwire_linux::monotonic_ns;
 
@@ -212,7 +212,7 @@ impl Staging {
             if self.bypasses_caches {
                 copy_past_caches(from, to)
             } else {
-                copy_in_pieces(from.as_ptr(), to.as_mut_ptr(), piece.len)
+                copy_long(from.as_ptr(), to.as_mut_ptr(), piece.len)
             }
             read.rest =
                 NonNull::slice_from_raw_parts(start.add(piece.len), read.rest.len() - piece.len);

@@ -10,7 +10,7 @@ use super::{
     WRAP, frame_bytes, take_lines,
 };
 use crate::fifo::{LINE_BYTES, Shared, Storage};
-use crate::memory::{only_stores_take_lines, prefetch_for_read};
+use crate::memory::{is_copied_by_string, only_stores_take_lines, prefetch_for_read};
 use crate::types::Header;
 
 /// A batch ends when its frames have cost this much, or half the ring: so the producer refills the
@@ -222,7 +222,8 @@ impl<S: Storage> Consumer<S> {
         let end = self.next.offset;
         let mut start = self.taken_end.replace(end as u32).unwrap_or(0) as usize;
         // After a lone short frame, the stores would only delay the program's answer.
-        if end.wrapping_sub(start) <= PREFETCH_BYTES.min(self.last_bytes as usize) {
+        let is_lone = end.wrapping_sub(start) <= PREFETCH_BYTES.min(self.last_bytes as usize);
+        if is_lone || is_copied_by_string((self.last_bytes as usize).saturating_sub(LINE_BYTES)) {
             return;
         }
         // SAFETY: these lines have been passed, their frames are done with, and the published

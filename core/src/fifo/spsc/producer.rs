@@ -11,7 +11,7 @@ use super::{
 };
 use crate::fifo::{Geometry, LINE_BYTES, Shared, Storage};
 use crate::memory::{
-    SHORT_COPY_BYTES, copy_bytes, copy_in_pieces, only_stores_take_lines, prefetch_for_read,
+    SHORT_COPY_BYTES, copy_bytes, copy_long, only_stores_take_lines, prefetch_for_read,
     prefetch_for_write, prefetch_for_write_at,
 };
 use crate::types::Header;
@@ -366,7 +366,7 @@ unsafe fn copy_first_line_last(body: &[u8], to: NonNull<u8>) {
     let (from, to, len) = (body.as_ptr(), to.as_ptr(), body.len());
     // SAFETY: the caller's promise.
     unsafe {
-        copy_in_pieces(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
+        copy_long(from.add(FIRST_BYTES), to.add(FIRST_BYTES), len - FIRST_BYTES);
         ptr::copy_nonoverlapping(from, to, FIRST_BYTES);
     }
 }
