@@ -277,14 +277,14 @@ fn owner_and_peer_share_a_word_through_the_device() {
 
 #[test]
 #[ignore = "needs an RDMA device"]
-fn write_with_a_stale_key_fails_both_sides_and_changes_nothing() {
+fn write_to_memory_that_is_gone_loses_the_peer_and_changes_nothing() {
     let mut pair = Pair::<Rc>::new();
     let (memory, window, _) = share(&mut pair, 1, Access::WRITE);
     pair.server.transport.deregister(0);
     // SAFETY: the source is static.
     unsafe { pair.client.transport.write(LINK, &window, 0, b"12345678"[..].into(), Token(1)) }
         .unwrap();
-    assert_eq!(pair.client.failure(), Error::StaleKey);
+    assert_eq!(pair.client.failure(), Error::PeerLost);
     pair.client.transport.close(LINK);
     pair.server.failure();
     // SAFETY: nothing can write the memory any more.

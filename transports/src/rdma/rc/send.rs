@@ -38,7 +38,12 @@ pub(super) enum SendBuffer {
 
 pub(super) fn failure(status: Status) -> Error {
     match status {
-        Status::Denied => Error::StaleKey,
+        // Memory stays registered while a peer may use it, and a stale key is found before that. But
+        // the kernel deregisters a dying process's memory before it destroys the queue pairs.
+        Status::Denied => {
+            report!(Level::Warn, "an RDMA device refused an access, as that of a dying peer does");
+            Error::PeerLost
+        }
         Status::Unanswered | Status::Flushed => Error::PeerLost,
         Status::Success | Status::Failed(_) => {
             report!(
