@@ -43,7 +43,6 @@ pub(super) struct Connection<Peer> {
     pub last_received_ns: u64,
     last_probe_ns: u64,
     pub has_rejected: bool,
-    pub has_refused: bool,
     pub is_up_pending: bool,
     pub is_writable_pending: bool,
 }
@@ -90,7 +89,6 @@ impl<Peer: Copy> Connection<Peer> {
             last_received_ns: now_ns,
             last_probe_ns: now_ns,
             has_rejected: false,
-            has_refused: false,
             is_up_pending: false,
             is_writable_pending: false,
         }

@@ -124,10 +124,10 @@ impl<Peer: Copy, S: Storage> Links<Peer, S> {
         if connection.state != State::Open {
             return if sender.is_idle() { Err(Error::Closed) } else { Ok(()) };
         }
-        if connection.has_refused
+        if sender.has_refused
             && sender.room(pool, parameters.packet_bytes(), parameters, now_ns).is_some()
         {
-            (connection.has_refused, connection.is_writable_pending) = (false, true);
+            (sender.has_refused, connection.is_writable_pending) = (false, true);
         }
         let Kind::Data(fragment) = kind else {
             if kind == Kind::Ping {

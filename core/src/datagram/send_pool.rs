@@ -19,7 +19,7 @@ pub(super) struct SendPool<S: Storage> {
     rivals: Rivals,
 }
 
-/// Counts the links that the pool has held back lately. Time is measured in acknowledged packets,
+/// Counts the links that have been full lately. Time is measured in acknowledged packets,
 /// so a link whose peer has stopped is soon left out, and one that waits for its turn is not.
 #[derive(Default)]
 struct Rivals {
@@ -48,7 +48,7 @@ impl<S: Storage> SendPool<S> {
     /// The last quarter of the shared buffers is divided evenly among the open links. Beyond that
     /// share, a link must leave as many as it holds to the others: above that quarter if its peer
     /// is acknowledging, and above two thirds of the pool if that is not known. It must
-    /// also keep to its part of three eighths of the pool, while that holds other links back.
+    /// also keep to its part of three eighths of the pool, while other links are full too.
     pub fn next_for(&self, holds: usize, is_acknowledging: bool) -> Option<Slot> {
         let reserve = self.shared / 4;
         let floor = if is_acknowledging { reserve } else { self.shared * 2 / 3 };
@@ -59,12 +59,7 @@ impl<S: Storage> SendPool<S> {
         self.packets.next_free().filter(|_| may_take)
     }
 
-    /// Whether a link that `holds` so many would get no more, unless its peer were acknowledging.
-    pub fn holds_back(&self, holds: usize) -> bool {
-        self.next_for(holds, false).is_none()
-    }
-
-    /// Counts a link that was held back, once in each period. `counted_in` is the link's own note.
+    /// Counts a link that was full, once in each period. `counted_in` is the link's own note.
     pub fn note_rival(&mut self, counted_in: &mut Option<u32>) {
         if counted_in.replace(self.rivals.period) != Some(self.rivals.period) {
             self.rivals.counts[0] += 1;

@@ -71,6 +71,8 @@ pub(super) struct Sender {
     waiting_since_ns: u64,
     /// Until when the last acknowledgement shows that the peer is making progress.
     acknowledging_until_ns: u64,
+    /// A frame was refused, and the core has not yet been told that there is room again.
+    pub has_refused: bool,
     /// The last period in which the pool counted it among the links that compete.
     rival_in: Option<u32>,
 }
@@ -90,6 +92,7 @@ impl Sender {
             probes: 0,
             waiting_since_ns: now_ns,
             acknowledging_until_ns: 0,
+            has_refused: false,
             rival_in: None,
         }
     }
@@ -274,7 +277,6 @@ impl Sender {
         now_ns: u64,
     ) -> u64 {
         let (held, is_window_limited) = (self.packets.len, self.has_backlog());
-        let was_held_back = held > 1 && pool.holds_back(held);
         let (mut previous, mut lost, echo) = (None, 0, sack.ack.echo);
         while let Some(slot) = pool.packets.after(&self.packets, previous)
             && let packet = pool.packets.state_mut(slot)
@@ -316,7 +318,7 @@ impl Sender {
             previous = Some(slot);
         }
         if self.packets.len < held {
-            if was_held_back {
+            if self.has_refused {
                 pool.note_rival(&mut self.rival_in);
             }
             pool.note_acknowledged(held - self.packets.len);

@@ -187,7 +187,7 @@ unsafe impl<C: Carrier, S: Storage> Transport for Datagrams<C, S> {
         let (pool, bytes) = (&mut self.links.outgoing, wire::frame_bytes(len));
         let room = connection.sender.room(pool, bytes, connection.parameters, self.links.now_ns);
         let Some((slot, offset)) = room else {
-            connection.has_refused = true;
+            connection.sender.has_refused = true;
             return Err(Refusal::Link);
         };
         if !self.carrier.admit(link) {

@@ -167,6 +167,38 @@ fn links_that_are_all_full_get_about_the_same_rate() {
 }
 
 #[test]
+fn full_link_gains_little_by_being_the_only_one_known_to_acknowledge() {
+    const LINKS: usize = 64;
+    let mut pair = connected(
+        |network| network.delay_ns = 2 * MS,
+        |it| (it.links, it.shared_packets, it.silence_timeout_ns) = (LINKS, 512, None),
+    );
+    // An acknowledgement counts for two timeouts, and only the first link's is long: the others
+    // have seen a short round trip.
+    pair.network.borrow_mut().delay_ns = 0;
+    pair.hosts[1].most_accepted = LINKS as _;
+    for link in 1..LINKS as u32 {
+        pair.connect(link);
+        pair.hosts[0].send(link, 0, &[], false).unwrap();
+        pair.run_for(MS);
+    }
+    pair.network.borrow_mut().delay_ns = 2 * MS;
+    let mut accepted = [0; LINKS];
+    for round in 0..40 {
+        let mut offer = |(link, accepted): (u32, &mut usize)| {
+            let is_taken = pair.hosts[0].send(link, 0, &[0; 1400], true).is_ok();
+            *accepted += usize::from(is_taken && round >= 10);
+            usize::from(is_taken)
+        };
+        while (0..).zip(&mut accepted).map(&mut offer).sum::<usize>() > 0 {}
+        pair.run_for(9 * MS);
+        pair.hosts[1].frames.clear();
+    }
+    let (least, most) = (accepted.iter().min().unwrap(), accepted.iter().max().unwrap());
+    assert!(2 * most <= 3 * least && *least > 0, "{accepted:?}");
+}
+
+#[test]
 fn discarded_packets_never_leave() {
     let mut pair = Pair::connected(|_| {});
     pair.hosts[1].is_paused = true;
