@@ -9,7 +9,7 @@ use spinwire::TransportKind::{Tcp, Udp};
 use spinwire::{Connect, Name};
 
 use crate::hosts::{Hosts, builder};
-use crate::node::{NETWORK, Talk, until};
+use crate::node::{NETWORK, Talk};
 
 /// Looks `name` up in a hosts file with these lines, which only this thread sees.
 #[allow(unsafe_code)]
@@ -175,8 +175,7 @@ fn caller_that_is_given_the_port_that_it_calls_leaves_it_to_the_server() {
         client.worker.connect_with(connect).unwrap();
         for _ in 0..100 {
             client.poll();
-            // A program that another test is starting can hold the last socket for a moment.
-            let listener = until(|| server.worker.listen(&name.parse().unwrap()).ok());
+            let listener = server.worker.listen(&name.parse().unwrap()).unwrap();
             server.worker.stop_listening(listener).unwrap();
             std::thread::sleep(Duration::from_millis(2));
         }

@@ -18,7 +18,9 @@ const SLACK: Duration = Duration::from_millis(500);
 pub struct Hosts(String);
 
 impl Hosts {
+    /// Call it before the test opens anything.
     pub fn new(test: &str) -> Self {
+        unshare_descriptors();
         let hosts = Self(format!("spinwire-{}-{test}", std::process::id()));
         hosts.change("up", &[]);
         hosts
@@ -56,6 +58,15 @@ impl Drop for Hosts {
     fn drop(&mut self) {
         self.change("down", &[]);
     }
+}
+
+/// Gives this thread a table of its own, with only the standard streams. A program that another test
+/// starts would otherwise hold our sockets until it execs, and a port could not be opened again.
+#[allow(unsafe_code)]
+fn unshare_descriptors() {
+    // SAFETY: this thread owns no descriptor yet, and none passes between it and the other tests.
+    let result = unsafe { libc::close_range(3, u32::MAX, libc::CLOSE_RANGE_UNSHARE as _) };
+    assert_eq!(result, 0);
 }
 
 pub fn builder(kind: TransportKind) -> Builder {
